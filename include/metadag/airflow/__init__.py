@@ -1,0 +1,1 @@
+"""The DAG, its operators and the trigger form."""

@@ -1,0 +1,17 @@
+"""The errors that metadag raises. Each message names the cause and the mend."""
+
+
+class MetadagError(Exception):
+    """Base of every error that is fit to show to a user without a traceback."""
+
+
+class InputError(MetadagError):
+    """The project, its meta, the conf or the DAG's options are wrong. Trying again cannot help."""
+
+
+class GateError(MetadagError):
+    """A test failed, or a build is held behind one. Trying again cannot help until the data changes."""
+
+
+class WarehouseError(MetadagError):
+    """dbt or the database failed. Trying again may help."""

@@ -1,0 +1,1 @@
+"""Planning, building and testing one node against the ledger."""

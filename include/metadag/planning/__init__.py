@@ -1,0 +1,1 @@
+"""Day states and batches, from recorded facts and a given today. No I/O and no clock."""

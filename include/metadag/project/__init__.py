@@ -1,0 +1,1 @@
+"""From a dbt manifest to typed nodes, meta and rules."""

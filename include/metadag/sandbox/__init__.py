@@ -1,0 +1,1 @@
+"""Private services on this machine, for the demo, the command line and the tests."""

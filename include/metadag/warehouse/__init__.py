@@ -1,0 +1,1 @@
+"""Invoking dbt, and storing the ledger through its adapter."""

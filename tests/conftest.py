@@ -1,0 +1,29 @@
+import os
+import tempfile
+import uuid
+
+import pytest
+
+from metadag.sandbox.postgres import find_binaries, private_postgres
+from metadag.sandbox.telemetry import TELEMETRY_OFF
+from support.database import Database
+
+# Airflow reads its settings on import, so they are set before any test module loads.
+SCRATCH = tempfile.TemporaryDirectory(prefix="metadag-tests-")
+os.environ.update(TELEMETRY_OFF, AIRFLOW_HOME=f"{SCRATCH.name}/airflow", XDG_CACHE_HOME=f"{SCRATCH.name}/cache")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    binaries = find_binaries()
+    assert binaries, "The tests need Postgres's server binaries; `make test` installs them."
+    with private_postgres(binaries) as server:
+        yield server
+
+
+@pytest.fixture
+def db(postgres):
+    """A new, empty database."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    Database(postgres, "postgres").run(f"create database {name}")
+    return Database(postgres, name)
