@@ -1,0 +1,16 @@
+{% macro read_date_condition(column=none) %}
+    {{ return(adapter.dispatch('read_date_condition', 'metadag')(column)) }}
+{% endmacro %}
+
+
+{% macro default__read_date_condition(column) %}
+    {% set window = metadag._window() %}
+    {% set settings = window.settings %}
+    {% set start, end = window.start, window.end %}
+    {# An empty window writes nothing, so it need read nothing. #}
+    {% if start < end %}
+        {% set start = metadag._shift(start, -settings.reads_days_before, 'day', settings.zone) %}
+        {% set end = metadag._shift(end, settings.reads_days_after, 'day', settings.zone) %}
+    {% endif %}
+    {{ return(metadag._window_condition(window, column, start, end)) }}
+{% endmacro %}
