@@ -1,0 +1,3 @@
+select *
+from {{ ref('mart_orders') }}
+where counts_as_revenue
