@@ -38,6 +38,16 @@ class Postgres:
     host: str = "127.0.0.1"
     user: str = "metadag"
 
+    def environment(self, database: str) -> dict[str, str]:
+        """The variables that the examples' profiles read."""
+        return {
+            "METADAG_PG_HOST": self.host,
+            "METADAG_PG_PORT": str(self.port),
+            "METADAG_PG_USER": self.user,
+            "METADAG_PG_DATABASE": database,
+            "DBT_ENV_SECRET_PG_PASSWORD": self.password,
+        }
+
     def start(self) -> None:
         options = f"-p {self.port} -c listen_addresses={self.host} -c unix_socket_directories='' -c fsync=off"
         self.call("pg_ctl", "start", "-w", "-D", "data", "-l", "server.log", "-o", options)

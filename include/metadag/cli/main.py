@@ -1,0 +1,160 @@
+"""The `metadag` command. Heavy imports stand inside the commands, so that --help answers at once."""
+
+import json
+import sys
+from datetime import date as calendar_date
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from metadag.cli import options as o
+from metadag.errors import InputError, MetadagError
+
+app = typer.Typer(
+    help="Build a dbt project day by day: no day lost, none untested downstream, none computed without need.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Airflow's and dbt's logs.")]
+
+
+def _conf(given: dict[str, Any]) -> dict[str, Any]:
+    from metadag.planning.request import Conf
+
+    return {key: given[key] for key in Conf.model_fields if given.get(key)}
+
+
+@app.command()
+def run(
+    project_dir: o.ProjectDir = Path(),
+    profiles_dir: o.ProfilesDir = None,
+    target: o.Target = None,
+    select: o.Select = None,
+    vars: o.Vars = None,
+    date: o.Date = None,
+    start_date: o.StartDate = None,
+    end_date: o.EndDate = None,
+    days_max: o.DaysMax = None,
+    batch_days: o.BatchDays = None,
+    as_of: o.AsOf = None,
+    full_refresh: o.FullRefresh = False,
+    verbose: Verbose = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run the project's DAG here and now, with no Airflow server."""
+    conf = _conf(locals())
+    from metadag.cli import local_run, show
+
+    tasks = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
+    if as_json:
+        print(json.dumps({"tasks": tasks}))
+    else:
+        show.tasks(tasks)
+    raise typer.Exit(int(local_run.has_failed(tasks)))
+
+
+@app.command()
+def plan(
+    project_dir: o.ProjectDir = Path(),
+    profiles_dir: o.ProfilesDir = None,
+    target: o.Target = None,
+    select: o.Select = None,
+    vars: o.Vars = None,
+    date: o.Date = None,
+    start_date: o.StartDate = None,
+    end_date: o.EndDate = None,
+    days_max: o.DaysMax = None,
+    batch_days: o.BatchDays = None,
+    as_of: o.AsOf = None,
+    full_refresh: o.FullRefresh = False,
+    as_json: o.Json = False,
+) -> None:
+    """Show which days a run would build, and why. Writes nothing."""
+    request = o.request(_conf(locals()))
+    from metadag.cli import show
+    from metadag.execution import reports
+    from metadag.execution.run import open_run
+    from metadag.warehouse.session import open_session
+
+    with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+        report = reports.plan(open_run(session, request, session.project.nodes))
+    print(json.dumps(report)) if as_json else show.plan(report)
+
+
+@app.command()
+def status(
+    project_dir: o.ProjectDir = Path(),
+    profiles_dir: o.ProfilesDir = None,
+    target: o.Target = None,
+    select: o.Select = None,
+    vars: o.Vars = None,
+    as_of: o.AsOf = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show the state of each day of each model. Writes nothing."""
+    request = o.request(_conf(locals()))
+    from metadag.cli import show
+    from metadag.execution import reports
+    from metadag.execution.run import open_run
+    from metadag.warehouse.session import open_session
+
+    with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+        report = reports.status(open_run(session, request, session.project.nodes))
+    print(json.dumps(report)) if as_json else show.status(report)
+
+
+@app.command()
+def check(
+    project_dir: o.ProjectDir = Path(),
+    profiles_dir: o.ProfilesDir = None,
+    target: o.Target = None,
+    select: o.Select = None,
+    vars: o.Vars = None,
+    manifest: Annotated[Path | None, typer.Option(help="Check this manifest.json, without dbt or a profile.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Find mistakes in the project's meta. Needs no database."""
+    from metadag.cli import show
+    from metadag.project import rules
+    from metadag.project.manifest import load_manifest, read_project
+    from metadag.warehouse.session import open_session
+
+    if manifest and select:
+        raise InputError("--select needs the project, so it cannot go with --manifest. Use --project-dir.")
+    if manifest:
+        project = read_project(load_manifest(manifest))
+        problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
+    else:
+        with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+            project = session.project
+            problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
+            if select:
+                names = {project.nodes[id].name for id in session.select(" ".join(select)) & project.nodes.keys()}
+                problems = [problem for problem in problems if problem.model in names]
+            problems += rules.shadowed_vars(project, session.target["vars"])
+    if as_json:
+        print(json.dumps({"problems": [problem.__dict__ for problem in problems]}))
+    else:
+        show.problems(project, problems)
+    raise typer.Exit(int(any(problem.level == "error" for problem in problems)))
+
+
+@app.command()
+def demo(
+    duckdb: Annotated[bool, typer.Option("--duckdb", help="Use DuckDB even if Postgres is installed.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Load 91 days of scooter events into a throwaway database, run the DAG and show what it built."""
+    from metadag.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(duckdb, verbose))
+
+
+def main() -> None:
+    try:
+        app()
+    except MetadagError as error:
+        print(f"metadag: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,58 @@
+"""The flags that commands share, and what they open."""
+
+import os
+import time
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from metadag.errors import InputError
+
+if TYPE_CHECKING:
+    from metadag.planning.request import Request
+    from metadag.warehouse.session import Settings
+
+ProjectDir = Annotated[Path, Option(envvar="DBT_PROJECT_DIR", help="The dbt project's folder.")]
+ProfilesDir = Annotated[
+    Path | None,
+    Option(envvar="DBT_PROFILES_DIR", help="The folder of profiles.yml. Default: this one, the project's, or ~/.dbt."),
+]
+Target = Annotated[str | None, Option("--target", "-t", envvar="DBT_TARGET", help="The profile's target.")]
+Select = Annotated[list[str] | None, Option("--select", "-s", help="dbt selectors. Quote several, or repeat the flag.")]
+Vars = Annotated[str | None, Option(help="dbt vars, as YAML.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+
+Date = Annotated[str | None, Option(metavar="DAY", help="Build this one day.")]
+StartDate = Annotated[str | None, Option(metavar="DAY", help="Build from this day; alone, to the last due day.")]
+EndDate = Annotated[str | None, Option(metavar="DAY", help="With --start-date: the last day, inclusive.")]
+DaysMax = Annotated[str | None, Option(metavar="N", help="With --start-date: how many days.")]
+BatchDays = Annotated[str | None, Option(metavar="N", help="Days in one batch, instead of each model's days_max.")]
+AsOf = Annotated[str | None, Option(metavar="DAY", help="Take this as today.")]
+FullRefresh = Annotated[bool, Option("--full-refresh", help="Recreate the tables and rebuild their history.")]
+
+
+def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None) -> "Settings":
+    import yaml
+
+    from metadag.sandbox.telemetry import TELEMETRY_OFF
+    from metadag.warehouse.session import Settings
+
+    try:
+        parsed = yaml.safe_load(vars or "{}")
+    except yaml.YAMLError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise InputError("--vars is not a YAML mapping. Write it like '{key: value}'.")
+    near = (folder for folder in (Path(), project_dir) if (folder / "profiles.yml").is_file())
+    profiles_dir = profiles_dir or next(near, Path("~/.dbt").expanduser())
+    env = {**os.environ, **TELEMETRY_OFF}
+    return Settings(project_dir.resolve(), profiles_dir.resolve(), None, target, parsed, env)
+
+
+def request(conf: dict[str, Any]) -> "Request":
+    from metadag.planning.request import Request, read_conf
+
+    now = int(time.time())
+    return Request(f"preview/{uuid.uuid4()}", now, now, read_conf(conf))

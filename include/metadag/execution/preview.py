@@ -1,0 +1,67 @@
+"""What `plan` and `status` show. Nothing here writes to the warehouse."""
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+
+from metadag.execution.run import Run
+from metadag.periods import Spans
+from metadag.planning import assertions, gate, planner, truth
+from metadag.planning.facts import Facts
+from metadag.planning.history import Event, History
+from metadag.project.nodes import Node, Role
+
+
+class Preview:
+    """A private copy of the ledger, already in line with the warehouse."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._histories: dict[str, History] = {}
+        self._stored = run.facts()
+
+    def facts(self) -> Facts:
+        return Facts(self._run.project, self._history, self._run.request)
+
+    def _history(self, node: Node) -> History:
+        if node.id not in self._histories:
+            run = self._run
+            history = self._histories[node.id] = deepcopy(self._stored.history(node))
+            if node.role is Role.BATCHED and not history.outside:
+                self._suppose(node, run.discrepancies(node, history))
+            elif node.watch and history.look:
+                look, days = run.site.tables.look(node, history.look, run.request.clock)
+                self._suppose(node, [("loaded", {"look": look, "days": days.items})])
+            if node.id in run.selected and node.role is Role.BATCHED:
+                history.outside = False
+        return self._histories[node.id]
+
+    def _suppose(self, node: Node, drafts: Iterable[truth.Draft]) -> None:
+        request = self._run.request
+        for kind, detail in list(drafts):
+            self._history(node).apply(Event(kind, request.run, request.clock, detail))
+
+    def plans(self) -> Iterator[planner.Plan]:
+        """Plays the run through, supposing that every build finds rows and every test passes."""
+        project = self._run.project
+        for node in project.in_order(self._run.selected):
+            self._pass_tests(node)
+            if node.role is Role.BATCHED:
+                self._suppose(node, truth.links(self.facts(), node))
+                self._suppose(node, truth.full_refresh(self.facts(), node))
+                plan = planner.plan(self.facts(), node)
+                for batch in plan.batches:
+                    rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]
+                    self._suppose(node, [("built", {**planner.built_detail(self.facts(), node, batch), "rows": rows})])
+                yield plan
+            elif node.is_built and not gate.holds(self.facts(), node):
+                self._history(node).outside = False
+                self._suppose(node, [("built", {"code": node.code, "saw": self.facts().visible(node)})])
+
+    def _pass_tests(self, node: Node) -> None:
+        """Only the tests above a node bear on its plan, and only once their subjects have had their turn."""
+        project = self._run.project
+        for test in project.gates(node):
+            home = project.subjects(test)[0]
+            if home.id in self._run.selected:
+                verdict = assertions.judge(self.facts(), test)
+                self._suppose(home, [("tested", {"verdicts": {test.id: verdict.to_json()}})])

@@ -1,0 +1,39 @@
+"""The plan and the status as plain data. These are the command line's JSON, and so public."""
+
+from typing import Any
+
+from metadag.execution.preview import Preview
+from metadag.execution.run import Run
+from metadag.periods import Calendar, Span
+from metadag.planning import status as states
+
+
+def _days(calendar: Calendar, span: Span) -> dict[str, str]:
+    first, last = calendar.first_and_last(span)
+    return {"first": first, "last": last}
+
+
+def plan(run: Run) -> dict[str, Any]:
+    models = []
+    for planned in Preview(run).plans():
+        calendar = planned.node.batching.calendar
+        held = [
+            {**_days(calendar, span), "state": "blocked" if hold.kind == "blocked" else "waiting", "cause": hold.cause}
+            for hold in planned.holds
+            for span in hold.days
+        ]
+        batches = [{**_days(calendar, span), "reason": planned.reason(span)} for span in planned.batches]
+        models.append({"model": planned.node.name, "batches": batches, "held": held})
+    return {"models": models}
+
+
+def status(run: Run) -> dict[str, Any]:
+    facts, models = Preview(run).facts(), []
+    for node in filter(states.has_status, run.project.in_order(run.selected)):
+        calendar = run.project.calendar(node)
+        ranges = [
+            {**_days(calendar, days.span), "state": days.state, "flags": list(days.flags), "cause": days.cause}
+            for days in states.status(facts, node)
+        ]
+        models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges})
+    return {"models": models}

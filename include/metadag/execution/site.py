@@ -1,0 +1,51 @@
+"""What the steps need of a warehouse, and the real one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+from metadag.periods import Span, Spans
+from metadag.planning.history import Event, History
+from metadag.project.nodes import Assertion, Node, UnitTest
+from metadag.warehouse.ledger import Ledger
+from metadag.warehouse.locks import locked
+from metadag.warehouse.runner import Options, Outcome, Runner
+from metadag.warehouse.session import Session
+from metadag.warehouse.tables import Tables
+
+
+class Record(Protocol):
+    def forget(self) -> None: ...
+    def read(self, keys: Iterable[str]) -> dict[str, History]: ...
+    def append(self, key: str, events: Iterable[Event]) -> None: ...
+
+
+class Rows(Protocol):
+    def kinds(self, nodes: list[Node]) -> list[str | None]: ...
+    def count_rows(self, node: Node, days: Spans = ...) -> dict[int, int]: ...
+    def has_rows(self, node: Node, days: Spans) -> bool: ...
+    def look(self, source: Node, last: Mapping[str, Any] | None, clock: int) -> tuple[dict[str, Any], Spans]: ...
+
+
+class Builder(Protocol):
+    def build(self, node: Node, window: Span | None = ..., full_refresh: bool = ...) -> None: ...
+    def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]: ...
+    def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    ledger: Record
+    tables: Rows
+    dbt: Builder
+    lock: Callable[[Iterable[str], Iterable[str]], AbstractContextManager[None]]
+    """Takes the exclusive names, then the shared."""
+
+
+def connect(session: Session, options: Options) -> Site:
+    session.connect()
+    ledger = Ledger(session)
+    ledger.check()
+    return Site(ledger, Tables(session), Runner(session, options), partial(locked, session))

@@ -1,0 +1,22 @@
+"""The watch for late rows."""
+
+import logging
+from collections.abc import Iterable
+
+from metadag.execution.run import Run
+from metadag.project.nodes import Node
+
+log = logging.getLogger("metadag")
+
+
+def watch(run: Run, nodes: Iterable[Node]) -> None:
+    """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
+    for source in (node for node in nodes if node.watch):
+        with run.site.lock([f"the watch on {source.key}"], []):
+            last = run.facts().history(source).look
+            if last and (last["run"], last["clears"]) == (run.request.run, run.request.clears):
+                continue
+            look, days = run.site.tables.look(source, last, run.request.clock)
+            run.record(source, [("loaded", {"look": {**look, "clears": run.request.clears}, "days": days.items})])
+        if days:
+            log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

@@ -1,0 +1,164 @@
+"""Running tests, and recording which days they passed."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from metadag.errors import GateError, WarehouseError
+from metadag.execution import sources, views
+from metadag.execution.run import Run
+from metadag.periods import ALWAYS, NEVER, Calendar, Spans
+from metadag.planning import assertions
+from metadag.planning.facts import Facts
+from metadag.project.nodes import Assertion, Node, Role
+from metadag.warehouse.runner import Outcome
+
+log = logging.getLogger("metadag")
+
+_MOST_PINNING_QUERIES = 200
+_YEARS_TO_PIN = 30
+
+
+def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
+    """Raises if a test could not run, or failed in a way that concerns this run."""
+    project, tests = run.project, list(tests)
+    parents = project.in_order(id for test in tests for id in test.parents)
+    read = project.in_order(n.id for p in parents for n in ((*project.inputs(p), p) if p.is_live else (p,)))
+    sources.watch(run, read)
+    homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
+    failures, errors = [], []
+    with views.reading(run, read, partial(run.site.lock, homes, [n.key for n in read if n.is_built])) as facts:
+        tests = [test for test in tests if assertions.applies(facts, test) and _can_run(facts, test)]
+        if not tests:
+            return
+        windows = {test: assertions.window(facts, test) for test in tests}
+        calendars = {
+            test: project.calendar(project.subjects(test)[0]) if test.parents else Calendar() for test in tests
+        }
+        # Made before the tests run, so that they vouch for no write that lands meanwhile.
+        passes = {test: assertions.judge(facts, test) for test in tests if test.parents}
+        for test, days in windows.items():
+            log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
+        outcomes = run.site.dbt.test(windows, {test: run.request.now(calendars[test]) for test in tests})
+        verdicts: dict[Node, dict[str, object]] = {}
+        for test in tests:
+            outcome, verdict = outcomes[test.id], passes.get(test)
+            if outcome.status == "error":
+                errors.append(f"The test {test.name} could not run. {outcome.message}")
+                continue
+            if outcome.status == "warn":
+                run.warnings[test.name] = outcome.message
+                log.warning("The test %s warns: %s", test.name, outcome.message)
+            if outcome.status == "fail":
+                pinned, whole = _pin(facts, test, outcome, windows[test])
+                verdict = verdict and assertions.judge(facts, test, pinned, whole)
+                message = _describe(facts, test, outcome, NEVER if whole else pinned)
+                log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
+                if whole or pinned & _concern(facts, test):
+                    failures.append(message)
+            if verdict:
+                verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict.to_json()
+        for home, recorded in verdicts.items():
+            run.record(home, [("tested", {"verdicts": recorded})])
+    if failures or errors:
+        raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
+
+
+def _can_run(facts: Facts, test: Assertion) -> bool:
+    project = facts.project
+    parents = [project.nodes[id] for id in test.parents]
+    read = [node for parent in parents for node in (parent, *(project.inputs(parent) if parent.is_live else ()))]
+    if unbuilt := [node.name for node in read if not facts.exists(node)]:
+        log.info("The test %s waits: %s has not been built.", test.name, unbuilt[0])
+    return not unbuilt
+
+
+def _concern(facts: Facts, test: Assertion) -> Spans:
+    """A run for certain days goes on past a failure on other days. The ledger keeps those blocked."""
+    request, subject = facts.request, facts.project.subjects(test)[0]
+    if request.routine:
+        return ALWAYS
+    origins = facts.batched_shown(subject)
+    written = Spans.union(facts.days(origin, lambda day: day.run == request.run) for origin in origins)
+    return written | request.named_days(facts.project.calendar(subject))
+
+
+def _pin(facts: Facts, test: Assertion, outcome: Outcome, window: Spans | None) -> tuple[Spans, bool]:
+    """The days that fail, and whether something fails that belongs to none."""
+    if not window or not outcome.fails_on:
+        return NEVER, True
+    fails_on, subject = outcome.fails_on, facts.project.subjects(test)[0]
+    calendar = facts.project.calendar(subject)
+    today = calendar.shift(facts.request.now(calendar), 1)
+    origins = facts.batched_shown(subject)
+    known = Spans.union(facts.built(origin) for origin in origins)
+    known = known or Spans.between(calendar.add_days(today, -366 * _YEARS_TO_PIN), today)
+    pinned = _bisect(list(calendar.units(window & calendar.widen(known))), lambda days: fails_on(days, False))
+    return pinned, not pinned or fails_on(window - pinned, True)
+
+
+def _bisect(units: list[tuple[int, int]], fails_on: Callable[[Spans], bool]) -> Spans:
+    """When the queries run out, whole ranges are pinned: too many days, but never too few."""
+    queue, pinned = deque([units]), []
+    for _ in range(_MOST_PINNING_QUERIES):
+        if queue and (part := queue.popleft()) and fails_on(Spans(part)):
+            if len(part) == 1:
+                pinned += part
+            else:
+                queue += [part[: len(part) // 2], part[len(part) // 2 :]]
+    return Spans([*pinned, *(unit for part in queue for unit in part)])
+
+
+def _describe(facts: Facts, test: Assertion, outcome: Outcome, days: Spans) -> str:
+    subjects = facts.project.subjects(test)
+    found = f"{outcome.rows:,} failing row(s)" if outcome.rows else outcome.message
+    if not subjects:
+        return f"The test {test.name} failed: {found}."
+    where = f"for {facts.project.calendar(subjects[0]).describe(days)}" if days else "as a whole"
+    text = f"The test {test.name} failed on {', '.join(subject.name for subject in subjects)} {where}: {found}."
+    origins = facts.batched_shown(subjects[0])
+    if origins and not test.is_freshness:
+        again = "those days again" if days else "the newest batch again, and a run with dates any older day"
+        text += f" Mend the data: the next routine run builds {again}."
+    for origin in origins:
+        if adopted := days & facts.days(origin, lambda day: day.adopted):
+            label = origin.batching.calendar.describe(adopted)
+            text += f" {label} of {origin.name} was adopted, and is built again only by a run with those dates."
+        if days and not origin.replaces_window:
+            text += f" The strategy of {origin.name} never removes rows, so bad rows may have to be deleted by hand."
+    return text
+
+
+def run_unit_tests(run: Run, node: Node) -> None:
+    tests = [
+        test for test in run.project.unit_tests if test.model == node.id and test.id not in run.request.ignored_tests
+    ]
+    # dbt takes the column types of the input `this` from the table.
+    if any(test.reads_this for test in tests) and run.is_unbuilt(node):
+        log.info("The unit tests that read %s itself wait until it exists.", node.name)
+        tests = [test for test in tests if not test.reads_this]
+    outcomes = run.site.dbt.unit_test(tests) if tests else {}
+    bad = {test.name: outcomes[test.id] for test in tests if outcomes[test.id].status in ("fail", "error")}
+    if bad:
+        error = GateError if any(outcome.status == "fail" for outcome in bad.values()) else WarehouseError
+        lines = [f"The unit test {name} failed, so {node.name} was not built. {o.message}" for name, o in bad.items()]
+        raise error("\n".join(lines))
+
+
+def announce(run: Run, node: Node) -> Spans | None:
+    """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
+    with run.site.lock([f"the tests of {node.key}"], []):
+        facts = run.facts()
+        history = facts.history(node)
+        tests = [test for test in run.project.tests_of(node) if assertions.applies(facts, test)]
+        pending = (assertions.untested(facts, test) | assertions.failed(facts, test) for test in tests)
+        if not node.is_built or history.last_write <= history.announced or any(pending):
+            return None
+        if node.role is Role.BATCHED:
+            days = facts.written(node, history.announced)
+        else:
+            mine = run.request.run
+            days = Spans.union(facts.days(o, lambda day: day.run == mine) for o in facts.batched_origins(node))
+        run.record(node, [("announced", {"days": days.items})])
+        return days

@@ -1,0 +1,147 @@
+"""What the ledger implies about the days of a project."""
+
+from collections.abc import Callable, Iterable
+
+from metadag.periods import ALWAYS, DAWN, DUSK, NEVER, Spans
+from metadag.planning.history import Day, History, Seen
+from metadag.planning.request import Request
+from metadag.project.graph import Project
+from metadag.project.nodes import Node, Role
+
+
+class Facts:
+    """One run's view of the ledger. Make a new one after the ledger has changed."""
+
+    def __init__(self, project: Project, history: Callable[[Node], History], request: Request) -> None:
+        self.project = project
+        self.history = history
+        self.request = request
+        self._due: dict[str, int] = {}
+        self._shown: dict[str, Seen] = {}
+
+    def due(self, node: Node) -> Spans:
+        """The days of a batched model that are due, along with every upstream period that they read."""
+        return node.batching.range & Spans.between(DAWN, self.due_end(node))
+
+    def due_end(self, node: Node) -> int:
+        if node.id not in self._due:
+            for other in (*self.project.ancestors(node), node):
+                if other.role is Role.BATCHED and other.id not in self._due:
+                    self._due[other.id] = self._find_due_end(other)
+        return self._due[node.id]
+
+    def _find_due_end(self, node: Node) -> int:
+        meta = node.batching
+        calendar, back = meta.calendar, meta.days_back_from_today
+        now = self.request.now(calendar)
+        end = calendar.floor(calendar.add_days(now, 1 - back)) if back else calendar.shift(now, 1)
+        for origin in self.batched_origins(node):
+            reached, theirs = self._due[origin.id], origin.batching.range
+            if reached < theirs.end:
+                end = min(end, calendar.floor(calendar.add_days(max(reached, theirs.start), -meta.reads_days_after)))
+        return end
+
+    def batched_origins(self, node: Node) -> list[Node]:
+        return [origin for origin in self.project.origins(node) if origin.role is Role.BATCHED]
+
+    def batched_shown(self, node: Node) -> list[Node]:
+        """The batched models whose days a reader of the node sees."""
+        return [node] if node.role is Role.BATCHED else self.batched_origins(node)
+
+    def days(self, node: Node, holds: Callable[[Day], object]) -> Spans:
+        """The built days that meet a condition."""
+        return self.history(node).days.where(lambda day: day.status == "built" and holds(day))
+
+    def built(self, node: Node) -> Spans:
+        return self.days(node, lambda _: True)
+
+    def missing(self, node: Node) -> Spans:
+        """Whether due or not. A unit that is only partly built, after a change of grain or zone, counts."""
+        return node.batching.calendar.widen(node.batching.range - self.built(node)) & node.batching.range
+
+    def written(self, origin: Node, after: int, until: int | None = None) -> Spans:
+        return self.history(origin).days.where(lambda day: after < day.write <= (day.write if until is None else until))
+
+    def shown(self, node: Node) -> Seen:
+        """The upstream writes that a reader of the node sees."""
+        if node.id not in self._shown:
+            for other in (*self.project.inputs(node), node) if node.is_live else (node,):
+                if other.id not in self._shown:
+                    self._shown[other.id] = self._find_shown(other)
+        return self._shown[node.id]
+
+    def _find_shown(self, node: Node) -> Seen:
+        if node.is_origin:
+            return {node.key: self.history(node).last_write}
+        origins = self.project.origins(node)
+        if node.role is Role.STORED and origins and not self.history(node).outside:
+            build = self.history(node).build
+            return {origin.key: build.saw.get(origin.key, 0) if build else 0 for origin in origins}
+        return self.visible(node) if origins else {}
+
+    def visible(self, node: Node) -> Seen:
+        """The upstream writes that a build of the node would read now, on every path to it."""
+        return oldest(self.shown(parent) for parent in self.project.parents(node))
+
+    def readers_of(self, node: Node, upstream_days: Spans) -> Spans:
+        """The days of the node that read these days of an upstream. An unbatched node is built whole."""
+        meta = node.incrementality
+        if not meta:
+            return ALWAYS if upstream_days else NEVER
+        return meta.calendar.widen(upstream_days, meta.reads_days_after, meta.reads_days_before) & ALWAYS
+
+    def stale(self, node: Node, by_run: str | None = None) -> Spans:
+        """Built days that read a write which has been superseded; `by_run` counts only that run's builds."""
+        meta, history = node.batching, self.history(node)
+        stale = []
+        for origin in self.batched_origins(node) if by_run else self.project.origins(node):
+            theirs = self.history(origin)
+            by_seen: dict[int, list[tuple[int, int]]] = {}
+            for start, end, day in history.days:
+                seen = day.saw.get(origin.key, history.baseline.get(origin.key, theirs.last_write))
+                if day.status == "built" and seen < theirs.last_write:
+                    by_seen.setdefault(seen, []).append((start, end))
+            for seen, spans in by_seen.items():
+                mine = Spans(spans)
+                newer = Spans(
+                    (start, end)
+                    for read in meta.calendar.widen(mine, meta.reads_days_before, meta.reads_days_after)
+                    for start, end, day in theirs.days.overlapping(*read)
+                    if day.write > seen and by_run in (None, day.run)
+                )
+                if newer:
+                    stale.append(mine & self.readers_of(node, newer))
+        if meta.ordered and not by_run:
+            stale.append(self._overtaken(history))
+        return meta.calendar.widen(Spans.union(stale)) & meta.range
+
+    @staticmethod
+    def _overtaken(history: History) -> Spans:
+        """Days that were built before an earlier day last changed."""
+        newest, spans = 0, []
+        for start, end, day in history.days:
+            if day.status == "built" and day.seq < newest:
+                spans.append((start, end))
+            newest = max(newest, day.write)
+        return Spans(spans)
+
+    def lags(self, node: Node) -> bool:
+        """Whether a stored relation would show newer writes if it were built now."""
+        shown = self.shown(node)
+        return any(seq > shown[key] for key, seq in self.visible(node).items())
+
+    def exists(self, node: Node) -> bool:
+        history = self.history(node) if node.is_built else None
+        return not history or history.outside or bool(history.build or self.built(node))
+
+
+def oldest(views: Iterable[Seen]) -> Seen:
+    merged: dict[str, int] = {}
+    for seen in views:
+        for key, seq in seen.items():
+            merged[key] = min(seq, merged.get(key, seq))
+    return merged
+
+
+def onwards(spans: Spans) -> Spans:
+    return Spans.between(spans.start, DUSK) if spans else NEVER

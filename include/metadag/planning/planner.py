@@ -1,0 +1,148 @@
+"""Which days of a batched model a run builds."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from metadag.errors import InputError
+from metadag.periods import DAWN, DUSK, NEVER, Calendar, Span, Spans
+from metadag.planning import assertions
+from metadag.planning.facts import Facts, onwards
+from metadag.planning.gate import Hold, holds
+from metadag.project.nodes import Node, Role
+
+MOST_BATCHES = 10_000
+MOST_UNITS = 200_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    node: Node
+    reasons: Mapping[str, Spans]
+    """Why each day is to be built. No day has two reasons."""
+    batches: list[Span]
+    certain: Spans
+    """The rest is built only if it has turned stale by its turn."""
+    holds: list[Hold]
+
+    def reason(self, batch: Span) -> str:
+        """The weightiest reason of any of its days."""
+        return next(reason for reason, days in self.reasons.items() if days & Spans([batch]))
+
+
+def batch_days(facts: Facts, node: Node) -> int:
+    return facts.request.conf.batch_days or node.batching.days_max
+
+
+def plan(facts: Facts, node: Node) -> Plan:
+    meta, due = node.batching, facts.due(node)
+    reasons: dict[str, Spans] = {}
+    wanted = NEVER
+    for reason, days in _needs(facts, node):
+        reasons[reason] = (meta.calendar.widen(days) & due) - wanted
+        wanted |= reasons[reason]
+    certain = wanted
+    if meta.ordered and not facts.request.backfill:
+        # An empty day that stays empty changes nothing, so what follows it is not certain to be needed.
+        later = (facts.built(node) & due & onwards(wanted)) - wanted
+        certain |= later & onwards(wanted - reasons.get("empty", NEVER))
+        reasons["stale"] |= later
+        wanted |= later
+    held = gate(facts, node, wanted)
+    free = wanted - Spans.union(hold.days for hold in held)
+    batches = list(islice(meta.calendar.batches(free, batch_days(facts, node)), MOST_BATCHES + 1))
+    if len(batches) > MOST_BATCHES:
+        raise InputError(
+            f"{node.name} would need more than {MOST_BATCHES:,} batches for {meta.calendar.describe(free)}. "
+            f"Raise meta.incrementality.days_max in {node.file} or the conf batch_days, or ask for fewer days."
+        )
+    return Plan(node, {reason: days & free for reason, days in reasons.items()}, batches, certain & free, held)
+
+
+def _needs(facts: Facts, node: Node) -> Iterator[tuple[str, Spans]]:
+    request, meta = facts.request, node.batching
+    calendar, due = meta.calendar, facts.due(node)
+    if not request.routine:
+        yield "requested", request.named_days(calendar)
+        yield "stale", NEVER if request.backfill else facts.stale(node, by_run=request.run)
+        return
+    yield "missing", facts.missing(node)
+    yield "failed", assertions.to_rebuild(facts, node, batch_days(facts, node))
+    yield "stale", facts.stale(node)
+    yield "requested", request.named_days(calendar)
+    if request.historical or not due:
+        return
+    yield "incomplete", facts.days(node, lambda day: day.partial)
+    if meta.lookback:
+        # Provisional days older than the lookback are those that an outage made it miss.
+        yield "lookback", _recent(facts, node, meta.lookback + 1) | facts.days(node, lambda day: day.provisional)
+    filled = facts.days(node, lambda day: day.rows)
+    today = calendar.floor(request.now(calendar))
+    since = min(calendar.add_days(today, -meta.retry_empty_days), filled.end if filled else DAWN)
+    yield "empty", facts.days(node, lambda day: not day.rows) & Spans.between(calendar.ceil(since), DUSK)
+
+
+def _recent(facts: Facts, node: Node, units: int) -> Spans:
+    """The newest units by the calendar, so a model that has ended has none once they have passed."""
+    return Spans.between(node.batching.calendar.shift(facts.due_end(node), -units), DUSK)
+
+
+def gate(facts: Facts, node: Node, days: Spans) -> list[Hold]:
+    """The holds on these days, supposing that all of them are built together."""
+    if not days:
+        return []
+    held = holds(facts, node, days)
+    if node.batching.ordered:
+        gaps = (facts.missing(node) | facts.stale(node)) - days
+        stop = gaps | Spans.union(hold.days for hold in held)
+        if rest := (days & onwards(stop)) - stop:
+            first = node.batching.calendar.name(stop.start)
+            held.append(Hold(rest, "unbuilt", f"it is ordered, and {first} has to be built first"))
+    return held
+
+
+def fatal(facts: Facts, node: Node, held: Iterable[Hold]) -> list[Hold]:
+    """The holds that fail a task. The others wait for a later run."""
+    asked = facts.request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NEVER
+    return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
+
+
+def built_detail(facts: Facts, node: Node, span: Span) -> dict[str, Any]:
+    """The record of a batch that begins on what `facts` show, but for its rows."""
+    meta, request, days = node.batching, facts.request, Spans([span])
+    calendar = meta.calendar
+    # A historical run reads today's data, whatever day it stands for.
+    now = request.clock if request.historical else request.now(calendar)
+    provisional = NEVER if request.historical or not meta.lookback else _recent(facts, node, meta.lookback)
+    return {
+        "days": days.items,
+        "code": node.code,
+        "saw": facts.visible(node),
+        "partial": (days & Spans.between(calendar.floor(now), DUSK)).items,
+        "provisional": (days & provisional).items,
+    }
+
+
+def counted_units(calendar: Calendar, rows: Mapping[int, int]) -> list[tuple[int, int, int]]:
+    return [(start, calendar.shift(start, 1), count) for start, count in sorted(rows.items())]
+
+
+def check_request(facts: Facts, selected: Iterable[Node]) -> None:
+    """Refuses a run that cannot mean what was asked, before anything is written."""
+    request = facts.request
+    batched = [node for node in selected if node.role is Role.BATCHED]
+    if as_of := request.conf.as_of:
+        calendars = {node.batching.calendar for node in batched} or {Calendar()}
+        if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
+            raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
+    if request.conf.has_dates and not any(request.conf.days(n.batching.calendar) & facts.due(n) for n in batched):
+        ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(facts.due(n)) or 'none yet'}" for n in batched[:5])
+        mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."
+        raise InputError(f"No selected model can build {Calendar().describe(request.conf.days(Calendar()))}. {mend}")
+    for node in batched:
+        if node.batching.grain == "hour" and (due := facts.due(node)) and (due.end - due.start) / 3600 > MOST_UNITS:
+            raise InputError(
+                f"{node.name} spans more than {MOST_UNITS:,} hours. Move meta.incrementality.start_date in "
+                f"{node.file} forward, or use a coarser grain."
+            )

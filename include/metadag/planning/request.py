@@ -1,0 +1,138 @@
+"""What a run was asked to do."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from metadag.errors import InputError
+from metadag.periods import DUSK, NEVER, Calendar, Span, Spans
+from metadag.project.meta import Block, Date, SomeDays, Switch, explain
+from metadag.spelling import near_miss
+
+_OTHER_WORDS = {
+    "start": "start_date",
+    "from": "start_date",
+    "from_date": "start_date",
+    "since": "start_date",
+    "end": "end_date",
+    "to": "end_date",
+    "to_date": "end_date",
+    "until": "end_date",
+    "day": "date",
+    "ds": "date",
+    "days": "days_max",
+    "models": "select",
+}
+
+
+def _selectors(typed: object) -> object:
+    return " ".join(map(str, typed)) if isinstance(typed, list) else typed
+
+
+class Conf(Block):
+    """A run's conf. The docstrings are the trigger form's help."""
+
+    date: Date | None = None
+    """Build this one day (YYYY-MM-DD)."""
+    start_date: Date | None = None
+    """Build from this day (YYYY-MM-DD). Alone, it runs to the last due day."""
+    end_date: Date | None = None
+    """With start_date: the last day to build, inclusive."""
+    days_max: SomeDays | None = None
+    """With start_date: how many days to build."""
+    batch_days: SomeDays | None = None
+    """Days in one batch, instead of each model's days_max."""
+    select: Annotated[str, BeforeValidator(_selectors)] | None = None
+    """dbt selectors: only these nodes run."""
+    as_of: Date | None = None
+    """Run as if this were today (YYYY-MM-DD). Never in the future."""
+    full_refresh: Switch = False
+    """Recreate the tables and rebuild their history in batches."""
+
+    @property
+    def has_dates(self) -> bool:
+        return bool(self.date or self.start_date)
+
+    def days(self, calendar: Calendar) -> Spans:
+        if self.date:
+            return Spans([self.date.unit(calendar)])
+        if not self.start_date:
+            return NEVER
+        start = self.start_date.unit(calendar)[0]
+        if self.days_max:
+            first = self.start_date.unit(Calendar("hour" if calendar.grain == "hour" else "day", calendar.timezone))[0]
+            return Spans.between(start, calendar.ceil(calendar.add_days(first, self.days_max)))
+        return Spans.between(start, self.end_date.unit(calendar)[1] if self.end_date else DUSK)
+
+
+def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: bool = False) -> Conf:
+    """Keys that the DAG has `declared` as its own params, or that resemble none of ours, are the user's."""
+    problems = []
+    for key in sorted(typed.keys() - Conf.model_fields.keys() - set(declared)):
+        if near := _OTHER_WORDS.get(key.strip().lower()) or near_miss(key, Conf.model_fields):
+            problems.append(f"{key!r} is not a known key. Did you mean {near}?")
+    try:
+        conf = Conf.model_validate(typed)
+        problems += _conflicts(conf, backfill)
+    except ValidationError as invalid:
+        problems += [f"{error['loc'][0]}: {explain(error)}" for error in invalid.errors()]
+    if problems:
+        raise InputError(f"Bad conf. {' '.join(problems)}")
+    return conf
+
+
+def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
+    if conf.date and (conf.start_date or conf.end_date or conf.days_max):
+        yield "date means one day, so it cannot go with start_date, end_date or days_max. Keep one or the other."
+    elif not conf.start_date and conf.end_date:
+        yield "end_date needs a start_date. To stop a routine run at a day, use as_of."
+    elif not conf.start_date and conf.days_max:
+        yield "days_max needs a start_date. To set the batch size, use batch_days."
+    elif conf.end_date and conf.days_max:
+        yield "end_date and days_max both end the range. Keep one."
+    elif conf.start_date and not conf.days(Calendar()):
+        yield f"The range is reversed: end_date {conf.end_date} is before start_date {conf.start_date}. Swap them."
+    if conf.full_refresh and conf.has_dates:
+        yield "full_refresh rebuilds all of history, so it cannot go with dates. Keep one or the other."
+    if backfill and (conf.has_dates or conf.as_of or conf.full_refresh):
+        yield (
+            "A backfill copies its conf to every run, so dates, as_of and full_refresh cannot be in it. "
+            "Remove them, or trigger one manual run."
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    run: str
+    asked_at: int
+    """The run's today, unless the conf has as_of."""
+    clock: int
+    """The real time."""
+    conf: Conf
+    interval: Span | None = None
+    """The time whose data a scheduled or backfill run stands for."""
+    backfill: bool = False
+    historical: bool = False
+    """A backfill, or a scheduled run behind the newest interval."""
+    clears: int = 0
+    """How often tasks of this run were cleared."""
+    ignored_tests: frozenset[str] = frozenset()
+    """Tests that the DAG's own `exclude` leaves out. They are neither run nor waited for."""
+
+    @property
+    def routine(self) -> bool:
+        return not (self.backfill or self.conf.has_dates)
+
+    def now(self, calendar: Calendar) -> int:
+        if self.backfill:
+            return self.clock
+        return min(calendar.instant(self.conf.as_of.value) if self.conf.as_of else self.asked_at, self.clock)
+
+    def named_days(self, calendar: Calendar) -> Spans:
+        """The days to build whatever their state."""
+        if self.interval and (self.backfill or self.clears):
+            # The units that end within the interval: consecutive intervals then share none and miss none.
+            return Spans.between(calendar.floor(self.interval[0]), calendar.floor(self.interval[1]))
+        return self.conf.days(calendar)

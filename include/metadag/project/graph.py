@@ -1,0 +1,194 @@
+"""The project as a graph: who reads whom, and which tests stand between them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from graphlib import TopologicalSorter
+
+from metadag.periods import Calendar
+from metadag.project.nodes import Assertion, Node, Role, UnitTest
+from metadag.project.problems import Problem
+from metadag.spelling import near_miss
+
+
+class Project:
+    """Nodes in an order that puts parents first. It does not change once made."""
+
+    def __init__(
+        self,
+        name: str,
+        nodes: Iterable[Node],
+        tests: Iterable[Assertion] = (),
+        unit_tests: Iterable[UnitTest] = (),
+        problems: Iterable[Problem] = (),
+    ) -> None:
+        by_id = {node.id: node for node in nodes}
+        order = TopologicalSorter({id: by_id[id].parents for id in sorted(by_id)}).static_order()
+        self.name = name
+        self.nodes = {id: by_id[id] for id in order}
+        self.tests = {test.id: test for test in sorted(tests, key=lambda test: test.id)}
+        self.unit_tests = list(unit_tests)
+        self.problems = list(problems)
+        self._position = {id: index for index, id in enumerate(self.nodes)}
+        self._children: dict[str, list[Node]] = defaultdict(list)
+        self._origins: dict[str, frozenset[str]] = {}
+        for node in self.nodes.values():
+            self._origins[node.id] = frozenset(
+                origin.id for parent in self.parents(node) for origin in self.shown_origins(parent)
+            )
+            for parent in node.parents:
+                self._children[parent].append(node)
+        self._subjects = {test.id: self._find_subjects(test) for test in self.tests.values()}
+        self._tests_of: dict[str, list[Assertion]] = defaultdict(list)
+        for test in self.tests.values():
+            for subject in self.subjects(test):
+                self._tests_of[subject.id].append(test)
+        self._waits: dict[str, set[str]] = defaultdict(set)
+        self._place_gates()
+
+    def in_order(self, ids: Iterable[str]) -> list[Node]:
+        return [self.nodes[id] for id in sorted(set(ids), key=self._position.__getitem__)]
+
+    def parents(self, node: Node) -> list[Node]:
+        return [self.nodes[id] for id in node.parents]
+
+    def children(self, node: Node) -> list[Node]:
+        return self._children.get(node.id, [])
+
+    def ancestors(self, node: Node, through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+        """Parents first. The walk includes, but does not go past, nodes that `through` rejects."""
+        return self.in_order(_reach(node.parents, lambda id: self.nodes[id].parents if through(self.nodes[id]) else ()))
+
+    def inputs(self, node: Node) -> list[Node]:
+        """What a query of the node's SQL touches: its parents, and theirs through views."""
+        return self.ancestors(node, through=lambda parent: parent.is_live)
+
+    def views_on(self, node: Node) -> list[Node]:
+        """The views that read the node, directly or through other views."""
+        below = _reach([node.id], lambda id: [child.id for child in self.children(self.nodes[id]) if child.is_live])
+        return [view for view in self.in_order(below - {node.id}) if view.role is Role.VIEW]
+
+    def origins(self, node: Node) -> list[Node]:
+        """The nearest batched models and watched sources above the node."""
+        return self.in_order(self._origins[node.id])
+
+    def shown_origins(self, node: Node) -> list[Node]:
+        """Whose recorded writes a reader of this node sees."""
+        return [node] if node.is_origin else self.origins(node)
+
+    def calendar(self, node: Node) -> Calendar:
+        """Its own; else the one that its origins, or for a source its readers, have in common."""
+        if node.incrementality:
+            return node.incrementality.calendar
+        peers = self._readers(node) if node.role is Role.SOURCE else self.origins(node)
+        calendars = {self.calendar(peer) for peer in peers}
+        zones = {calendar.timezone for calendar in calendars}
+        hourly = any(calendar.grain == "hour" for calendar in calendars)
+        return Calendar("hour" if hourly else "day", zones.pop() if len(zones) == 1 else "UTC")
+
+    def subjects(self, test: Assertion) -> list[Node]:
+        """The parents that a test counts toward. The first keeps its verdicts."""
+        return self._subjects[test.id]
+
+    def tests_of(self, node: Node) -> list[Assertion]:
+        return self._tests_of.get(node.id, [])
+
+    def tests_above(self, node: Node) -> list[Assertion]:
+        """The tests that the node itself waits on."""
+        return [self.tests[id] for id in sorted(self._waits.get(node.id, ()))]
+
+    def trusted_parents(self, node: Node) -> list[Node]:
+        """The parents whose own gates hold for this node too."""
+        names = node.wait_for_tests
+        return [parent for parent in self.parents(node) if names == "all" or _answers_to(parent, names)]
+
+    def gates(self, node: Node) -> list[Assertion]:
+        """The tests that it waits on, with those of the views that it reads through."""
+
+        def views_above(id: str) -> list[str]:
+            return [parent.id for parent in self.trusted_parents(self.nodes[id]) if parent.is_live]
+
+        ids = {test for id in _reach([node.id], views_above) for test in self._waits.get(id, ())}
+        return [self.tests[id] for id in sorted(ids)]
+
+    def tests_below(self, node: Node) -> Iterator[tuple[Assertion, Node]]:
+        """Each test and subject whose failure may come from this batched model's days."""
+        below = _reach([node.id], lambda id: [c.id for c in self.children(self.nodes[id]) if not c.is_origin])
+        return ((test, subject) for subject in self.in_order(below) for test in self.tests_of(subject))
+
+    @cached_property
+    def named_tests(self) -> frozenset[str]:
+        """Tests that some model waits on by name."""
+        names = {name for node in self.nodes.values() if node.wait_for_tests != "all" for name in node.wait_for_tests}
+        return frozenset(test.id for test in self.tests.values() if test.name in names)
+
+    def problems_for(self, ids: Iterable[str]) -> list[Problem]:
+        """Those of these nodes and of what they read. A mistake elsewhere in the project cannot harm them."""
+        names = {self.nodes[id].name for id in _reach(ids, lambda id: self.nodes[id].parents)}
+        return [problem for problem in self.problems if problem.model in names]
+
+    def _readers(self, source: Node) -> list[Node]:
+        def below(id: str) -> list[str]:
+            return [] if self.nodes[id].incrementality else [child.id for child in self.children(self.nodes[id])]
+
+        return [node for node in self.in_order(_reach([source.id], below)) if node.incrementality]
+
+    def _find_subjects(self, test: Assertion) -> list[Node]:
+        parents = set(test.parents)
+        if len(parents) > 1:
+            above = [id for parent in parents for id in self.nodes[parent].parents]
+            parents -= _reach(above, lambda id: self.nodes[id].parents)
+        return sorted(self.in_order(parents), key=lambda node: node.id != test.attached)
+
+    def _place_gates(self) -> None:
+        """A test of one subject cannot make a cycle. Any other gate is placed only where it makes none."""
+        risky: list[tuple[Node, Assertion, bool]] = []
+        for node in self.nodes.values():
+            upstreams, named = self._resolve_waits(node)
+            risky += [(node, test, True) for test in named]
+            for test in (test for upstream in upstreams for test in self.tests_of(upstream)):
+                if len(self.subjects(test)) == 1:
+                    self._waits[node.id].add(test.id)
+                else:
+                    risky.append((node, test, False))
+
+        def before(id: str) -> Iterable[str]:
+            return self.tests[id].parents if id in self.tests else (*self.nodes[id].parents, *self._waits.get(id, ()))
+
+        for node, test, is_named in sorted(risky, key=lambda gate: not gate[2]):
+            if node.id not in _reach([test.id], before):
+                self._waits[node.id].add(test.id)
+            elif is_named:
+                message = f"meta.wait_for_tests names {test.name}, which can only run after {node.name}. Remove it."
+                self.problems.append(Problem("error", "wait-cycle", node.name, node.file, message))
+
+    def _resolve_waits(self, node: Node) -> tuple[list[Node], list[Assertion]]:
+        names = node.wait_for_tests
+        if names == "all":
+            return self.parents(node), []
+        ancestors = self.ancestors(node) if names else []
+        tests = [test for test in self.tests.values() if test.name in names and test.parents] if names else []
+        for name in names:
+            if not any(_answers_to(other, [name]) for other in ancestors) and all(t.name != name for t in tests):
+                near = near_miss(name, [n.name for n in ancestors] + [t.name for t in self.tests.values()])
+                mend = f"Did you mean {near}?" if near else "Name a model that it reads, or a test."
+                message = f"meta.wait_for_tests names {name!r}, which is neither an upstream nor a test. {mend}"
+                self.problems.append(Problem("error", "unknown-wait", node.name, node.file, message))
+        return [other for other in ancestors if _answers_to(other, names)], tests
+
+
+def _answers_to(node: Node, names: Iterable[str]) -> bool:
+    """A source answers to `source.table` and `table`, a versioned model to `model.v2` and `model`."""
+    short = node.name.rpartition(".")[2] if node.role is Role.SOURCE else node.name.rpartition(".v")[0]
+    return any(name in (node.name, short) for name in names)
+
+
+def _reach(start: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+    seen = set(start)
+    queue = list(seen)
+    while queue:
+        for id in step(queue.pop()):
+            if id not in seen:
+                seen.add(id)
+                queue.append(id)
+    return seen

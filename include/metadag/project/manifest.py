@@ -1,0 +1,247 @@
+"""Reads a dbt manifest into a Project."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Protocol
+
+from metadag.errors import InputError
+from metadag.project import rules
+from metadag.project.code import Code
+from metadag.project.graph import Project
+from metadag.project.meta import Freshness, Incrementality, Testing, Watch, read_block, report_near_misses
+from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
+from metadag.project.problems import Level, Problem, Report
+from metadag.spelling import is_blank, near_miss, read_word
+
+Raw = Mapping[str, Any]
+
+OLDEST_DBT = (1, 8)
+_PARSE = "Run `dbt deps` and `dbt parse` in the dbt project to write it."
+_KINDS = {
+    (None, "not_null"): Kind.ROW_BY_ROW,
+    (None, "accepted_values"): Kind.ROW_BY_ROW,
+    (None, "relationships"): Kind.ROW_BY_ROW,
+    (None, "unique"): Kind.UNIQUE,
+    ("metadag", "unique_key_meta"): Kind.OWN,
+    ("metadag", "row_conditions"): Kind.OWN,
+    ("metadag", "data_freshness"): Kind.DATA_FRESHNESS,
+}
+_MICROBATCH_KEYS = {"begin": "start_date", "event_time": "date_column", "batch_size": "grain", "lookback": "lookback"}
+_NO_TESTING = Testing()
+
+
+class Readable(Protocol):
+    def read_bytes(self) -> bytes: ...
+
+
+def load_manifest(path: Readable) -> Raw:
+    try:
+        manifest = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the dbt manifest {path}: {error.strerror}. {_PARSE}") from None
+    except ValueError as error:
+        raise InputError(f"The dbt manifest {path} is not valid JSON ({error}). {_PARSE}") from None
+    if not isinstance(manifest, dict) or not {"nodes", "metadata", "macros"} <= manifest.keys():
+        raise InputError(f"{path} is not a dbt manifest. {_PARSE}")
+    version = str(manifest["metadata"].get("dbt_version"))
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_DBT:
+        raise InputError(f"The manifest {path} is from dbt {version}. metadag needs dbt 1.8 or later: upgrade dbt.")
+    return manifest
+
+
+def read_project(manifest: Raw, home_database: str | None = None) -> Project:
+    """Problems are collected on the project, not raised.
+
+    Ledger keys leave out `home_database`, the ledger's own, so that a copy of the database keeps its record.
+    """
+    everything = {**manifest.get("sources", {}), **manifest["nodes"]}
+    raws = {id: r for id, r in everything.items() if r["resource_type"] in ("model", "seed", "snapshot", "source")}
+    problems: list[Problem] = []
+    nodes = [_read_node(raw, raws, manifest, home_database, problems) for raw in raws.values()]
+    units = [
+        UnitTest(
+            id, raw["name"], raw["depends_on"]["nodes"][0], any(g["input"].strip() == "this" for g in raw["given"])
+        )
+        for id, raw in manifest.get("unit_tests", {}).items()
+        if raw["config"].get("enabled", True) and raw["depends_on"]["nodes"]
+    ]
+    project = Project(
+        manifest["metadata"].get("project_name", ""), nodes, _read_tests(everything, raws), units, problems
+    )
+    for node in project.nodes.values():
+        rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
+    return project
+
+
+def _name(raw: Raw) -> str:
+    return str(raw["unique_id"].split(".", 2)[2])
+
+
+def _file(raw: Raw) -> str:
+    """Where its meta is most likely written."""
+    return str(raw.get("patch_path") or raw.get("original_file_path", "")).rpartition("://")[2]
+
+
+def _reporter(raw: Raw, problems: list[Problem]) -> Report:
+    def report(level: Level, code: str, message: str) -> None:
+        problems.append(Problem(level, code, _name(raw), _file(raw), message))
+
+    return report
+
+
+def _parents(raw: Raw, known: Raw) -> tuple[str, ...]:
+    return tuple(sorted({id for id in raw.get("depends_on", {}).get("nodes") or () if id in known}))
+
+
+def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, problems: list[Problem]) -> Node:
+    report = _reporter(raw, problems)
+    config, resource, meta = raw["config"], raw["resource_type"], rules.meta_of(raw)
+    materialized = config.get("materialized")
+    microbatch = materialized == "incremental" and config.get("incremental_strategy") == "microbatch"
+    typed = _incrementality_block(meta, report)
+    incrementality = watch = None
+    if microbatch:
+        incrementality = _read_microbatch(config, typed or {}, report)
+    elif typed and resource == "source":
+        watch = read_block(Watch, "meta.incrementality", typed, report)
+    elif typed and materialized == "incremental":
+        incrementality = read_block(Incrementality, "meta.incrementality", typed, report)
+    elif typed and materialized != "ephemeral":
+        message = f"meta.incrementality has no effect on a {materialized}. Set materialized: incremental, or remove it."
+        report("warning", "not-incremental", message)
+
+    code = Code(raw, manifest["macros"])
+    strategy = rules.effective_strategy(config, manifest["metadata"].get("adapter_type"))
+    if incrementality or (typed and materialized == "incremental"):
+        rules.check_repeatable(config, strategy, manifest["metadata"].get("adapter_type"), report)
+    relation = _read_relation(raw)
+    block = incrementality or watch
+    roles = {"view": Role.VIEW, "ephemeral": Role.EPHEMERAL}
+    return Node(
+        id=raw["unique_id"],
+        name=_name(raw),
+        resource=resource,
+        role=Role.SOURCE
+        if resource == "source"
+        else Role.BATCHED
+        if incrementality
+        else roles.get(materialized, Role.STORED),
+        file=_file(raw),
+        parents=_parents(raw, raws),
+        key=_ledger_key(raw, relation, home_database),
+        relation=relation,
+        code=code.digest(),
+        incrementality=incrementality,
+        watch=watch,
+        testing=_read_testing(meta.get("testing"), report),
+        date_column=block.date_column if block else "date",
+        wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
+        microbatch=microbatch,
+        replaces_window=strategy in ("replace_window", "insert_overwrite"),
+        may_full_refresh=config.get("full_refresh") is not False,
+        parses_window=bool(incrementality) and code.uses_window() and code.computes_config(),
+        maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
+        revisit_after=rules.revisit_date(raw),
+    )
+
+
+def _incrementality_block(meta: Raw, report: Report) -> Raw | None:
+    for key, value in meta.items():
+        # `incremental: true` is somebody's own flag; a block under such a name was meant for us.
+        if key != "incrementality" and isinstance(value, Mapping) and near_miss(key, ["incrementality"]):
+            report("error", "unknown-key", f"meta.{key} is not a known key. Did you mean incrementality?")
+    typed = meta.get("incrementality")
+    if isinstance(typed, Mapping):
+        return typed
+    beside = [key for key in Incrementality.model_fields if key in meta]
+    if "incrementality" in meta and typed is None and beside:
+        message = f"meta.incrementality is empty and {', '.join(beside)} stand beside it. Indent them under it."
+        report("error", "misplaced-key", message)
+    elif typed is not None:
+        report("error", "bad-value", f"meta.incrementality must be a block with start_date in it, not {typed!r}.")
+    return None
+
+
+def _read_microbatch(config: Raw, typed: Raw, report: Report) -> Incrementality | None:
+    from_dbt = {ours: config[theirs] for theirs, ours in _MICROBATCH_KEYS.items() if config.get(theirs) is not None}
+    block = read_block(Incrementality, "meta.incrementality", {**typed, **from_dbt}, report)
+    if block and block.timezone not in ("UTC", "Etc/UTC"):
+        message = f"meta.incrementality.timezone is {block.timezone}, but dbt cuts microbatches in UTC. Remove the key."
+        report("error", "microbatch-timezone", message)
+    return block
+
+
+def _read_testing(typed: object, report: Report) -> Testing:
+    if isinstance(typed, Mapping):
+        if isinstance(typed.get("data_freshness"), Mapping):
+            report_near_misses(Freshness, "meta.testing.data_freshness", typed["data_freshness"], report)
+        return read_block(Testing, "meta.testing", typed, report) or _NO_TESTING
+    if typed is not None:
+        report("warning", "bad-value", f"meta.testing is {typed!r}, not a block, so tests see the whole table.")
+    return _NO_TESTING
+
+
+def _read_waits(typed: object, report: Report) -> Literal["all"] | tuple[str, ...]:
+    if is_blank(typed) or read_word(typed) in ("all", True):
+        return "all"
+    if read_word(typed) in ("none", False):
+        return ()
+    names = [typed] if isinstance(typed, str) else typed
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return tuple(name.strip() for name in names)
+    report("error", "bad-value", f"meta.wait_for_tests must be all, none or a list of names, not {typed!r}.")
+    return "all"
+
+
+def _read_relation(raw: Raw) -> Relation | None:
+    if not raw.get("relation_name"):
+        return None
+    identifier = raw.get("alias") or raw["identifier"]
+    return Relation(raw.get("database"), raw["schema"], identifier, raw["relation_name"])
+
+
+def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) -> str:
+    if relation is None:
+        return str(raw["unique_id"])
+    database = [] if relation.database in (None, home_database) else [relation.database]
+    prefix = "source:" if raw["resource_type"] == "source" else ""
+    return prefix + ".".join(map(str, [*database, relation.schema, relation.identifier]))
+
+
+def _read_tests(everything: Raw, nodes: Raw) -> Iterator[Assertion]:
+    for id, raw in everything.items():
+        config = raw["config"]
+        if raw["resource_type"] == "source" and _has_freshness(raw):
+            yield Assertion(f"freshness.{id}", f"freshness of {_name(raw)}", Kind.SOURCE_FRESHNESS, (id,), id)
+        if raw["resource_type"] != "test" or not config.get("enabled", True):
+            continue
+        generic, parents = raw.get("test_metadata") or {}, _parents(raw, nodes)
+        kind = _KINDS.get((generic.get("namespace"), generic.get("name", "")), Kind.WHOLE)
+        windowed = rules.meta_of(raw).get("windowed")
+        if generic and windowed is not None and kind is not Kind.DATA_FRESHNESS:
+            is_on = read_word(windowed) in (True, "true")
+            kind = Kind.WHOLE if not is_on else Kind.ROW_BY_ROW if kind is Kind.WHOLE else kind
+        limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
+        yield Assertion(
+            id=id,
+            name=raw["name"],
+            kind=kind,
+            parents=parents,
+            attached=raw.get("attached_node") or _tested_source(generic, parents, nodes),
+            column=generic.get("kwargs", {}).get("column_name"),
+            where=config.get("where"),
+            has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
+        )
+
+
+def _tested_source(generic: Raw, parents: tuple[str, ...], nodes: Raw) -> str | None:
+    """dbt leaves `attached_node` empty for a source's tests; their `model` argument names it."""
+    model = generic.get("kwargs", {}).get("model", "")
+    calls = {id: f"source('{nodes[id].get('source_name')}', '{nodes[id]['name']}')" for id in parents}
+    return next((id for id, call in calls.items() if call in model), None)
+
+
+def _has_freshness(raw: Raw) -> bool:
+    limits = raw.get("freshness") or {}
+    return any((limits.get(level) or {}).get("count") is not None for level in ("warn_after", "error_after"))

@@ -1,0 +1,165 @@
+"""The typed blocks of `meta`, and how they are read."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from metadag.periods import DUSK, Calendar, Grain, Spans
+from metadag.project.problems import Report
+from metadag.spelling import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
+
+MOST_DAYS = 10_000
+
+
+def _column(name: str) -> str:
+    if not re.fullmatch(r'[^\W\d][\w$]*|"[^"]+"|`[^`]+`', name):
+        raise ValueError(f"{name!r} is not a column name. Name one column, in double quotes if it needs them")
+    return name
+
+
+Days = Annotated[int, Field(ge=0, le=MOST_DAYS), BeforeValidator(read_count)]
+SomeDays = Annotated[int, Field(ge=1, le=MOST_DAYS), BeforeValidator(read_count)]
+Date = Annotated[Moment, PlainValidator(read_moment), WithJsonSchema({"type": "string", "examples": ["2024-01-31"]})]
+Zone = Annotated[str, BeforeValidator(read_zone)]
+Column = Annotated[str, AfterValidator(_column)]
+Unit = Annotated[Grain, BeforeValidator(read_word)]
+Switch = Annotated[bool, BeforeValidator(read_word)]
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, typed: Any) -> Any:
+        return {k: v for k, v in typed.items() if not is_blank(v)} if isinstance(typed, Mapping) else typed
+
+
+class Incrementality(Block):
+    """Makes an incremental model batched."""
+
+    start_date: Date
+    """First day of history."""
+    end_date: Date | None = None
+    """Last day, inclusive."""
+    days_max: SomeDays = 30
+    """Most days in one batch."""
+    days_back_from_today: Days = 1
+    """The last day to build is today minus this."""
+    date_column: Column = "date"
+    """Date or timestamp column that puts a row in a day."""
+    lookback: Days = 0
+    """Days before the newest that each routine run builds again."""
+    retry_empty_days: Days = 7
+    """How long a day that came out empty is tried again."""
+    reads_days_before: Days = 0
+    """Day D reads its upstreams from D minus this."""
+    reads_days_after: Days = 0
+    """Day D reads its upstreams up to D plus this."""
+    ordered: Switch = False
+    """Day D depends on this model's own earlier days."""
+    max_active_batches: Annotated[int, Field(ge=1, le=1024), BeforeValidator(read_count)] = 1
+    """Batches of this model that may run at once."""
+    grain: Unit = "day"
+    """The unit recorded and built."""
+    timezone: Zone = "UTC"
+    """Where a day begins."""
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(self.grain, self.timezone)
+
+    @cached_property
+    def range(self) -> Spans:
+        end = self.end_date.unit(self.calendar)[1] if self.end_date else DUSK
+        return Spans.between(self.start_date.unit(self.calendar)[0], end)
+
+    @model_validator(mode="after")
+    def _forwards(self) -> "Incrementality":
+        if not self.range:
+            raise ValueError(f"end_date {self.end_date} is before start_date {self.start_date}. Swap them")
+        return self
+
+
+class Watch(Block):
+    """Makes a source's newly loaded rows mark their days stale."""
+
+    date_column: Column = "date"
+    """Date or timestamp column that puts a row in a day."""
+    loaded_at_column: Column
+    """Timestamp column that says when a row was loaded or last changed."""
+
+
+class Freshness(Block):
+    """How old the newest row may be."""
+
+    column: Column | None = None
+    unit: Annotated[Literal["second", "minute", "hour", "day"], BeforeValidator(read_word)] | None = None
+    max_delay: Annotated[int, Field(ge=0), BeforeValidator(read_count)] | None = None
+    timezone: Zone | None = None
+
+
+class Testing(Block):
+    """Which rows a model's tests see."""
+
+    days_max: SomeDays | None = None
+    """Test the newest N days, and every day written since it last passed."""
+    date_column: Column | None = None
+    """Defaults to incrementality's, else `date`."""
+    where: str | None = None
+    """A further filter on this model's tests."""
+    row_conditions: dict[str, str] | None = None
+    """Names mapped to SQL predicates that every row must meet."""
+    data_freshness: Freshness | None = None
+
+
+B = TypeVar("B", bound=Block)
+
+
+def read_block(kind: type[B], path: str, typed: Mapping[str, Any], report: Report) -> B | None:
+    """The block, or None after its problems were reported."""
+    misspelt = report_near_misses(kind, path, typed, report)
+    try:
+        return kind.model_validate(typed)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            key = ".".join([path, *map(str, error["loc"])])
+            if error["type"] != "missing":
+                report("error", "bad-value", f"{key}: {explain(error)}")
+            elif error["loc"][0] not in misspelt:
+                report(
+                    "error",
+                    "missing-key",
+                    f"{key} is required. Add it to this block: dbt does not merge blocks, so a block on the node "
+                    "replaces the whole of one set under +meta in dbt_project.yml.",
+                )
+        return None
+
+
+def report_near_misses(kind: type[Block], path: str, typed: Mapping[str, Any], report: Report) -> set[str]:
+    """Returns the keys that were meant."""
+    meant = set()
+    for key in sorted(typed.keys() - kind.model_fields.keys()):
+        if near := near_miss(key, kind.model_fields):
+            report("error", "unknown-key", f"{path}.{key} is not a known key. Did you mean {near}?")
+            meant.add(near)
+    return meant
+
+
+def explain(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as a sentence."""
+    text = str(error["ctx"]["error"]) if error["type"] == "value_error" else f"{error['msg']}, not {error['input']!r}"
+    return text if text.endswith("?") else f"{text}."

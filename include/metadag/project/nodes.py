@@ -1,0 +1,122 @@
+"""What metadag knows of one dbt node or test."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from enum import Enum, auto
+from typing import Literal
+
+from metadag.project.meta import Incrementality, Testing, Watch
+
+
+class Role(Enum):
+    """How a node treats the days of its upstreams."""
+
+    BATCHED = auto()
+    """Holds days of its own, which the ledger records."""
+    STORED = auto()
+    """A table, seed, snapshot or the like: shows what it saw when last built."""
+    VIEW = auto()
+    """Passes writes through at once."""
+    EPHEMERAL = auto()
+    """As a view, with nothing to build."""
+    SOURCE = auto()
+
+
+@dataclass(frozen=True)
+class Relation:
+    database: str | None
+    schema: str
+    identifier: str
+    sql: str
+    """The name as dbt quotes it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    id: str
+    name: str
+    resource: str
+    role: Role
+    file: str = ""
+    parents: tuple[str, ...] = ()
+    key: str = ""
+    """Its name in the ledger."""
+    relation: Relation | None = None
+    code: str = ""
+    """A digest of its SQL and of the project's macros that it calls."""
+    incrementality: Incrementality | None = None
+    watch: Watch | None = None
+    testing: Testing = field(default_factory=Testing)
+    date_column: str = "date"
+    wait_for_tests: Literal["all"] | tuple[str, ...] = "all"
+    microbatch: bool = False
+    replaces_window: bool = False
+    may_full_refresh: bool = True
+    parses_window: bool = False
+    """Its config is computed from the window vars, so a parse made without them is wrong for it."""
+    maturity: str | None = None
+    revisit_after: date | None = None
+
+    @property
+    def batching(self) -> Incrementality:
+        assert self.incrementality, f"{self.name} is not batched"
+        return self.incrementality
+
+    @property
+    def table(self) -> Relation:
+        assert self.relation, f"{self.name} has no relation"
+        return self.relation
+
+    @property
+    def is_origin(self) -> bool:
+        """Whether writes to its days are recorded."""
+        return self.role is Role.BATCHED or self.watch is not None
+
+    @property
+    def is_built(self) -> bool:
+        return self.role in (Role.BATCHED, Role.STORED, Role.VIEW)
+
+    @property
+    def is_live(self) -> bool:
+        return self.role in (Role.VIEW, Role.EPHEMERAL)
+
+
+class Kind(Enum):
+    """How a test can be narrowed to a window without being weakened."""
+
+    ROW_BY_ROW = auto()
+    """Filter its input."""
+    UNIQUE = auto()
+    """dbt's `unique`: keep the rows whose value occurs in the window."""
+    OWN = auto()
+    """One of the package's, which takes the window itself."""
+    WHOLE = auto()
+    DATA_FRESHNESS = auto()
+    SOURCE_FRESHNESS = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Assertion:
+    """A dbt data test, or a source's freshness check."""
+
+    id: str
+    name: str
+    kind: Kind = Kind.WHOLE
+    parents: tuple[str, ...] = ()
+    attached: str | None = None
+    column: str | None = None
+    where: str | None = None
+    has_threshold: bool = False
+    """It tolerates some failing rows, so counting fewer would weaken it."""
+
+    @property
+    def is_freshness(self) -> bool:
+        return self.kind in (Kind.DATA_FRESHNESS, Kind.SOURCE_FRESHNESS)
+
+
+@dataclass(frozen=True)
+class UnitTest:
+    id: str
+    name: str
+    model: str
+    reads_this: bool

@@ -1,0 +1,120 @@
+"""Mistakes that valid keys can still make. docs/checks.md lists the codes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Any
+
+from metadag.project.code import Code
+from metadag.project.graph import Project
+from metadag.project.nodes import Node, Role
+from metadag.project.problems import Problem, Report
+from metadag.spelling import read_moment, read_word
+
+Raw = Mapping[str, Any]
+
+_CLOCK = re.compile(
+    r"\b(current_date|current_timestamp|localtimestamp|sysdate|run_started_at|(now|getdate|today)\s*\()", re.IGNORECASE
+)
+_DEFAULT_STRATEGY = {"snowflake": "merge", "bigquery": "merge", "databricks": "merge", "athena": "insert_overwrite"}
+_REPEATABLE = "Use incremental_strategy: replace_window, or merge or delete+insert with a unique_key."
+
+
+def meta_of(raw: Raw) -> Raw:
+    return {**(raw.get("source_meta") or {}), **(raw.get("meta") or {}), **(raw["config"].get("meta") or {})}
+
+
+def effective_strategy(config: Raw, adapter: str | None) -> str:
+    chosen = config.get("incremental_strategy")
+    if chosen not in (None, "default"):
+        return str(chosen)
+    if adapter in _DEFAULT_STRATEGY:
+        return _DEFAULT_STRATEGY[adapter]
+    return "delete+insert" if config.get("unique_key") and adapter not in ("trino", "spark") else "append"
+
+
+def check_repeatable(config: Raw, strategy: str, adapter: str | None, report: Report) -> None:
+    """A batch may run twice: a crash can fall between the data and its record."""
+    typo = ""
+    if config.get("strategy") and not config.get("incremental_strategy"):
+        typo = f"dbt ignores `strategy: {config['strategy']}` on a model; the key is incremental_strategy. "
+    needs_key = strategy in ("merge", "delete+insert") or (strategy == "microbatch" and adapter == "postgres")
+    if strategy == "append" or (needs_key and not config.get("unique_key")):
+        how = "append" if strategy == "append" else f"{strategy} without a unique_key"
+        message = f"{typo}The strategy is {how}, so a batch that runs twice would double its rows. {_REPEATABLE}"
+        report("error", "unrepeatable-strategy", message)
+    elif typo:
+        report("warning", "strategy-key", f"{typo}The model runs with {strategy}.")
+    if clock := _CLOCK.search(str(config.get("incremental_predicates") or config.get("predicates") or "")):
+        report(
+            "error",
+            "clock-predicate",
+            f"incremental_predicates read the clock ({clock[0].rstrip('( ')}), so a batch of older days would not "
+            "find its rows and would insert them again. Bound them by the window instead.",
+        )
+    if config.get("full_refresh") is True:
+        message = "full_refresh: true would make each batch erase the others. Remove it, and use the conf full_refresh."
+        report("error", "always-full-refresh", message)
+
+
+def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, report: Report) -> None:
+    if node.microbatch:
+        for parent in project.parents(node):
+            if not raws[parent.id]["config"].get("event_time") and parent.resource not in ("seed", "snapshot"):
+                message = f"Its parent {parent.name} has no event_time, so each batch reads all of it. Set one there."
+                report("warning", "parent-without-event-time", message)
+    elif node.role is Role.BATCHED and raws[node.id].get("raw_code"):
+        inlined = [n for n in project.ancestors(node, lambda n: n.role is Role.EPHEMERAL) if n.role is Role.EPHEMERAL]
+        if not any(Code(raws[n.id], manifest["macros"]).uses_window() for n in (node, *inlined)):
+            report(
+                "warning",
+                "window-unused",
+                "It has meta.incrementality, but its SQL never reads the batch's window, so every batch computes the "
+                "same rows. Filter on metadag.incremental_date_condition(), or on the vars start_date and days_max.",
+            )
+    _check_testing(node, project, raws, report)
+    if not _is_deprecated(raws[node.id]) and node.resource == "model":
+        for parent in project.parents(node):
+            if _is_deprecated(raws[parent.id]):
+                report("warning", "reads-deprecated", f"It reads {parent.name}, which is deprecated. Move it off.")
+
+
+def _check_testing(node: Node, project: Project, raws: Raw, report: Report) -> None:
+    if not node.testing.model_fields_set:
+        return
+    tests = project.tests_of(node)
+    if not tests:
+        report("warning", "testing-without-tests", "It has meta.testing, but no test. Add one under data_tests.")
+        return
+    generic = {(raws.get(test.id, {}).get("test_metadata") or {}).get("name") for test in tests}
+    for key in ("row_conditions", "data_freshness"):
+        if getattr(node.testing, key) and key not in generic:
+            message = f"Nothing checks meta.testing.{key}. Add metadag.{key} under data_tests."
+            report("warning", "testing-without-tests", message)
+
+
+def _is_deprecated(raw: Raw) -> bool:
+    return read_word(meta_of(raw).get("deprecated")) in (True, "true", "yes")
+
+
+def revisit_date(raw: Raw) -> date | None:
+    """A value that is no date is the project's own use of the key."""
+    try:
+        return read_moment(meta_of(raw)["revisit_after"]).value.date()
+    except (KeyError, ValueError):
+        return None
+
+
+def overdue(project: Project, today: date) -> Iterator[Problem]:
+    for node in project.nodes.values():
+        if (day := node.revisit_after) and day < today:
+            message = f"meta.revisit_after ({day}) has passed. Review the model, then move or remove the date."
+            yield Problem("warning", "revisit-due", node.name, node.file, message)
+
+
+def shadowed_vars(project: Project, project_vars: Raw) -> Iterator[Problem]:
+    scoped = project_vars.get(project.name)
+    for name in ("date", "start_date", "days_max"):
+        if name in project_vars or (isinstance(scoped, Mapping) and name in scoped):
+            message = f"The project var {name} is also read as a batch's window. Rename it."
+            yield Problem("warning", "reserved-var", project.name, "dbt_project.yml", message)

@@ -1,0 +1,38 @@
+"""A throwaway Airflow home on SQLite."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+
+from metadag.errors import WarehouseError
+from metadag.sandbox.telemetry import TELEMETRY_OFF
+from metadag.warehouse.session import cache_folder
+
+
+def environment(home: Path) -> dict[str, str]:
+    """This process's environment, without any setting that could reach a real Airflow."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))}
+    return kept | TELEMETRY_OFF | {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+
+
+def prepare(home: Path) -> dict[str, str]:
+    """Gives the home an empty database and a dags folder, and returns the environment that uses it."""
+    template = cache_folder("airflow", version("apache-airflow-core"))
+    # Migrating takes seconds, so it is done once and copied.
+    with FileLock(template / "lock"):
+        if not (template / "migrated").exists():
+            (template / "airflow.db").unlink(missing_ok=True)
+            command = [sys.executable, "-m", "airflow", "db", "migrate"]
+            done = subprocess.run(command, env=environment(template), cwd=template, capture_output=True, text=True)
+            if done.returncode:
+                raise WarehouseError(f"Airflow could not create its database: {done.stderr.strip()[-2000:]}")
+            (template / "migrated").touch()
+    (home / "dags").mkdir(parents=True, exist_ok=True)
+    for file in template.glob("airflow.db*"):
+        shutil.copyfile(file, home / file.name)
+    return environment(home)

@@ -1,0 +1,332 @@
+"""Every use of dbt's internals.
+
+This file also runs as a script in a dbt venv that has no metadag, so it imports only dbt and the standard library,
+and `Dbt`'s public methods take and return only what JSON can carry.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sqlite3
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from dbt.adapters.factory import FACTORY
+from dbt.cli.main import dbtRunner
+from dbt.config import RuntimeConfig
+from dbt.context.providers import generate_runtime_macro_context
+from dbt.contracts.graph.manifest import Manifest
+from dbt.flags import get_flags, set_from_args
+from dbt.mp_context import get_mp_context
+from dbt.parser.manifest import extended_mashumaro_encoder as pack
+from dbt.parser.manifest import extended_mashumuro_decoder as unpack
+from dbt.version import __version__ as dbt_version
+from dbt_common.context import set_invocation_context
+
+# dbt's selectors match by prefix and by bare name, so exact nodes are picked by a tag of our own.
+_TAG = "metadag_selected"
+_SPLIT = ("nodes", "sources", "unit_tests", "functions")
+_GRAPH_ONLY = ("exposures", "metrics", "semantic_models", "saved_queries")
+
+
+class SavedParse:
+    """A manifest cut into nodes, so that an invocation decodes only those it needs."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True, check_same_thread=False)
+
+    @staticmethod
+    def write(path: Path, manifest: Manifest, stamp: Mapping[str, Any], manifest_json: bytes) -> None:
+        whole = unpack(manifest.to_msgpack(pack))
+        parts = {f"graph:{name}": section for name, section in whole.pop("flat_graph").items()}
+        parts |= {"graph": list(manifest.flat_graph), "stamp": stamp, "json": manifest_json}
+        parts["hooks"] = [id for id, node in whole["nodes"].items() if node["resource_type"] == "operation"]
+        parts["rest"] = {name: whole.pop(name, {}) for name in (*_SPLIT, *_GRAPH_ONLY, "disabled")}
+        parts |= {id: [name, node] for name in _SPLIT for id, node in parts["rest"][name].items()}
+        parts["base"] = {**whole, "files": {}}
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            with closing(sqlite3.connect(draft)) as db, db:
+                db.execute("create table part (name text primary key, data blob)")
+                db.executemany("insert into part values (?, ?)", ((name, pack(part)) for name, part in parts.items()))
+            draft.replace(path)
+
+    def get(self, name: str) -> Any:
+        row = self._db.execute("select data from part where name = ?", (name,)).fetchone()
+        return unpack(row[0]) if row else None
+
+    def manifest(self, ids: list[str] | None) -> Manifest:
+        """Always a fresh one, since dbt compiles into it. None gives every node."""
+        parts = self.get("rest") if ids is None else self._around(ids)
+        manifest = Manifest.from_msgpack(pack({**self.get("base"), **parts}), decoder=unpack)
+        manifest.flat_graph = _Graph(self)
+        return manifest
+
+    def _around(self, ids: list[str]) -> dict[str, dict[str, Any]]:
+        """The nodes, and what they can ref: their parents, through those that are inlined or unit tested."""
+        parts: dict[str, dict[str, Any]] = {name: {} for name in _SPLIT}
+        queue, opened = [(id, True) for id in (*ids, *self.get("hooks"))] if ids else [], set()
+        while queue:
+            id, is_run = queue.pop()
+            if id in opened or not (found := self.get(id)):
+                continue
+            section, node = found
+            parts[section][id] = node
+            if is_run or node["config"].get("materialized") == "ephemeral":
+                opened.add(id)
+                queue += [(parent, section == "unit_tests") for parent in node.get("depends_on", {}).get("nodes", ())]
+        present = {id for nodes in parts.values() for id in nodes}
+        for nodes in parts.values():
+            for links in (node.get("depends_on", {}) for node in nodes.values()):
+                if "nodes" in links:
+                    links["nodes"] = [id for id in links["nodes"] if id in present]
+        return parts
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class _Graph(Mapping[str, Any]):
+    """Jinja's `graph`: always the whole project, read only if a macro looks."""
+
+    def __init__(self, saved: SavedParse) -> None:
+        self._saved = saved
+        self._sections = dict.fromkeys(saved.get("graph"))
+
+    def __getitem__(self, name: str) -> Any:
+        if self._sections[name] is None:
+            self._sections[name] = self._saved.get(f"graph:{name}")
+        return self._sections[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sections)
+
+    def __len__(self) -> int:
+        return len(self._sections)
+
+
+class Dbt:
+    """One project and target: a parse, a connection of our own, and any number of invocations."""
+
+    def __init__(self, log: Callable[[str, str], None]) -> None:
+        self._log = log
+        self._adapter: Any = None
+        self._saved: Any = None
+
+    def configure(self, project_dir: str, profiles_dir: str, profile: str, target: str, vars: Any) -> dict[str, Any]:
+        options = {"project_dir": project_dir, "profiles_dir": profiles_dir, "profile": profile, "target": target}
+        self._options = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
+        self._vars = vars
+        set_invocation_context(os.environ)
+        set_from_args(Namespace(**options, vars=vars, threads=None, which="run"), None)
+        self._flags = get_flags()
+        self._config = config = RuntimeConfig.from_args(self._flags)
+        return {
+            "adapter": config.credentials.type,
+            "database": config.credentials.database,
+            "schema": config.credentials.schema,
+            "file": getattr(config.credentials, "path", None),
+            "profile": config.profile_name,
+            "target": config.target_name,
+            "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),
+            "packages_dir": config.packages_install_path,
+            "packages": [getattr(package, "local", None) for package in config.packages.packages],
+            "dbt_version": dbt_version,
+        }
+
+    def install_packages(self, scratch: str) -> None:
+        self._call(["deps"], scratch, self._vars)
+
+    def load_parse(self, folder: str, partial: bool) -> str:
+        """Reuses the saved parse only if nothing that dbt read for it has changed. Returns a digest of all that."""
+        path, inputs = Path(folder, "parse.sqlite"), self._inputs()
+        self._saved = SavedParse(path) if path.exists() else None
+        stamp = self._saved and self._saved.get("stamp")
+        if not stamp or stamp["digest"] != _digest(inputs, _environment(stamp["environment"])):
+            manifest = self._call(["parse", "--write-json", _switch("partial-parse", partial)], folder, self._vars)
+            names = sorted(manifest.env_vars)
+            stamp = {"digest": _digest(inputs, _environment(names)), "environment": names}
+            SavedParse.write(path, manifest, stamp, Path(folder, "target", "manifest.json").read_bytes())
+            self._saved = SavedParse(path)
+        return str(stamp["digest"])
+
+    def _inputs(self) -> list[Any]:
+        config = self._config
+        root = Path(config.project_root)
+        folders = {*config.all_source_paths, *config.test_paths, *config.docs_paths, config.packages_install_path}
+        files = [str(path) for pattern in ("*.yml", "*.yaml", ".dbtignore") for path in root.glob(pattern)]
+        for folder in folders:
+            for parent, children, names in os.walk(root / folder, followlinks=True):
+                # A local package may hold the project that installs it, and its own build output.
+                if "dbt_project.yml" in names:
+                    children[:] = set(children) - {"target", "logs", "dbt_packages", ".git", ".venv"}
+                files += [f"{parent}/{name}" for name in names]
+        stats = [(file, os.stat(file)) for file in sorted(files) if os.path.exists(file)]  # noqa: PTH110, PTH116
+        return [
+            [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats],
+            config.to_target_dict(),
+            self._vars,
+            _environment(sorted({*config.project_env_vars, *self._package_env_names()})),
+            dbt_version,
+            Path(__file__).stat().st_mtime_ns,
+        ]
+
+    def _package_env_names(self) -> Iterator[str]:
+        """dbt does not record which variables the packages' own dbt_project.yml files read."""
+        for file in Path(self._config.project_root, self._config.packages_install_path).glob("*/dbt_project.yml"):
+            text = file.read_text(encoding="utf-8")
+            yield from (name for name in os.environ if name in text and "env_var" in text)
+
+    def write_manifest(self, path: str) -> None:
+        Path(path).write_bytes(self._saved.get("json"))
+
+    def select(self, selectors: str, scratch: str) -> list[str]:
+        command = ["ls", "--select", selectors, "--indirect-selection=empty", "--output=json", "--no-write-json"]
+        rows = self._call([*command, "--output-keys", "unique_id"], scratch, self._vars, self._saved.manifest(None))
+        return [json.loads(row)["unique_id"] for row in rows]
+
+    def invoke(
+        self, command: list[str], ids: list[str], scratch: str, vars: Any, configs: dict[str, Any], reparse: bool
+    ) -> list[dict[str, Any]]:
+        """Runs exactly these nodes. `configs` sets `where` and adds to `meta`, node by node."""
+        vars = {**self._vars, **vars}
+        if reparse:
+            manifest = self._call(["parse", "--no-partial-parse", "--no-write-json"], scratch, vars)
+        else:
+            manifest = self._saved.manifest(ids)
+        for id in ids:
+            node = manifest.expect(id)
+            (node.config.tags if id in manifest.unit_tests else node.tags).append(_TAG)
+            if "where" in configs.get(id, ()):
+                node.config.where = configs[id]["where"]
+            if "meta" in configs.get(id, ()):
+                node.config.meta = {**node.config.meta, **configs[id]["meta"]}
+        exact = [f"--select=tag:{_TAG}", "--indirect-selection=empty", "--no-populate-cache"]
+        return [
+            {
+                "id": result.node.unique_id,
+                "status": str(result.status),
+                "message": result.message or "",
+                "failures": result.failures,
+                "sql": getattr(result.node, "compiled_code", None) or "",
+            }
+            for result in self._call([*command, *exact], scratch, vars, manifest, self._relay).results
+        ]
+
+    def _call(self, command: list[str], scratch: str, vars: Any, manifest: Any = None, relay: Any = None) -> Any:
+        quiet = ["--log-level=none", "--log-level-file=none", "--no-use-colors", "--no-send-anonymous-usage-stats"]
+        paths = [f"--log-path={scratch}/logs", *([] if command == ["deps"] else [f"--target-path={scratch}/target"])]
+        arguments = [*command, *self._options, *quiet, *paths, "--vars", json.dumps(vars, default=str)]
+        outcome = dbtRunner(manifest, [relay] if relay else []).invoke(arguments)
+        if outcome.exception:
+            raise outcome.exception
+        return outcome.result
+
+    def _relay(self, event: Any) -> None:
+        if event.info.level in ("info", "warn", "error") and event.info.msg.strip():
+            self._log(event.info.level, event.info.msg)
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        """An adapter that dbt's registry holds only for the moment, so that its connection outlives invocations."""
+        kind = self._config.credentials.type
+        if not self._adapter:
+            self._adapter = FACTORY.get_adapter_class_by_name(kind)(self._config, get_mp_context())
+            self._adapter.set_macro_context_generator(generate_runtime_macro_context)
+            self._adapter.set_macro_resolver(self._saved.manifest([]))
+            self._adapter.connections.set_connection_name("metadag")
+        FACTORY.adapters[kind] = self._adapter
+        try:
+            yield self._adapter
+            # An open transaction would keep read locks that dbt's own statements wait for.
+            if not self._adapter.connections.get_thread_connection().transaction_open:
+                self._adapter.connections.begin()
+            self._adapter.connections.commit()
+        finally:
+            del FACTORY.adapters[kind]
+
+    def query(self, sql: str, bindings: list[Any] | None) -> list[list[Any]]:
+        with self._connected() as adapter:
+            _, cursor = adapter.add_query(sql, bindings=bindings)
+            rows = cursor.fetchall() if cursor.description else []
+        return [[v if v is None or isinstance(v, int | str) else str(v) for v in row] for row in rows]
+
+    def placeholder(self) -> str:
+        with self._connected() as adapter:
+            return str(adapter.execute_macro("get_binding_char")).strip()
+
+    def column_type(self, sql: str) -> str:
+        with self._connected() as adapter:
+            return str(adapter.get_column_schema_from_query(sql)[0].dtype)
+
+    def relation_kinds(self, database: str | None, schema: str) -> dict[str, str]:
+        with self._connected() as adapter:
+            found = adapter.list_relations_without_caching(self._relation(database, schema, None))
+            return {relation.identifier: str(relation.type) for relation in found}
+
+    def create_schema(self, database: str | None, schema: str) -> None:
+        with self._connected() as adapter:
+            # Even `if not exists` needs the right to create schemas.
+            if not adapter.check_schema_exists(database, schema):
+                adapter.create_schema(self._relation(database, schema, None))
+
+    def quote(self, database: str | None, schema: str, identifier: str) -> str:
+        return str(self._relation(database, schema, identifier))
+
+    def _relation(self, database: str | None, schema: str, identifier: str | None) -> Any:
+        kind = FACTORY.get_relation_class_by_name(self._config.credentials.type)
+        return kind.create(database=database, schema=schema, identifier=identifier, quote_policy=self._config.quoting)
+
+    def secrets(self) -> list[str]:
+        values: list[Any] = [value for name, value in os.environ.items() if name.startswith("DBT_ENV_SECRET")]
+        credentials = getattr(getattr(self, "_config", None), "credentials", None)
+        values += [getattr(credentials, name, None) for name in ("password", "token", "private_key")]
+        return [value for value in values if isinstance(value, str) and value.strip()]
+
+    def close(self) -> None:
+        if self._adapter:
+            self._adapter.cleanup_connections()
+            # DuckDB otherwise keeps its file locked until the process ends.
+            getattr(self._adapter.connections, "close_all_connections", lambda: None)()
+        if self._saved:
+            self._saved.close()
+
+
+def _switch(flag: str, on: bool) -> str:
+    return f"--{flag}" if on else f"--no-{flag}"
+
+
+def _environment(names: list[str]) -> list[tuple[str, str | None]]:
+    return [(name, os.environ.get(name)) for name in names]
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def serve() -> None:
+    """Answers calls, one JSON line each, until standard input closes."""
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+    def send(**message: Any) -> None:
+        replies.write(json.dumps(message) + "\n")
+
+    dbt = Dbt(lambda level, text: send(log=[level, text]))
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        try:
+            send(result=getattr(dbt, method)(*arguments))
+        except Exception as error:
+            send(error=str(error))
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,133 @@
+"""The ledger table. docs/ledger.md describes its format."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from metadag.errors import InputError
+from metadag.planning.history import Event, History
+from metadag.warehouse.locks import locked
+from metadag.warehouse.session import Session
+
+FORMAT = 1
+_SUMMARY_EVERY = 50
+_KEYS_PER_QUERY = 200
+
+
+class Ledger:
+    """Reads each relation from its newest summary on, so the cost does not grow with the table."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._relation = session.ledger_relation
+        self._table = self._relation.sql
+        self._mark: str = session.dbt.call("placeholder")
+        self._histories: dict[str, History] = {}
+        self._summarised: dict[str, int] = {}
+        self._current: set[str] = set()
+        self._exists = False
+
+    def forget(self) -> None:
+        """Makes the next reads see what others have written meanwhile."""
+        self._current.clear()
+
+    def read(self, keys: Iterable[str]) -> dict[str, History]:
+        keys = list(keys)
+        wanted = sorted(set(keys) - self._current)
+        if wanted and self._is_there():
+            for offset in range(0, len(wanted), _KEYS_PER_QUERY):
+                self._load(wanted[offset : offset + _KEYS_PER_QUERY])
+        self._current.update(wanted)
+        return {key: self._histories.setdefault(key, History()) for key in keys}
+
+    def append(self, key: str, events: Iterable[Event]) -> None:
+        """All of the events or none."""
+        if not (events := list(events)):
+            return
+        if not self._is_there():
+            self._create()
+        with locked(self._session, [f"the ledger of {key}"]):
+            self._current.discard(key)
+            history = self.read([key])[key]
+            # Dropped until the insert has succeeded, so that a failure leaves nothing believed that was not stored.
+            del self._histories[key]
+            self._current.discard(key)
+            rows = []
+            for event in events:
+                history.apply(event)
+                rows.append(_row(key, history.head, event))
+            # A long history is summarised less often, which keeps the table linear in its events.
+            if history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4):
+                history.head = self._summarised[key] = history.head + 1
+                rows.append(_row(key, history.head, Event("summary", event.run, event.at, history.to_json())))
+            mark = self._mark
+            values = f"({FORMAT}, {mark}, {mark}, {mark}, {mark}, cast({mark} as timestamp), {mark})"
+            self._session.query(
+                f"insert into {self._table} (format_version, relation, seq, event, run_id, recorded_at, detail) "
+                f"values {', '.join([values] * len(rows))}",
+                [value for row in rows for value in row],
+            )
+            self._histories[key] = history
+            self._current.add(key)
+
+    def _load(self, keys: list[str]) -> None:
+        mark = self._mark
+        after = {key: self._histories[key].head if key in self._histories else 0 for key in keys}
+        if unread := [key for key in keys if not after[key]]:
+            one = f"select {mark}, max(seq) from {self._table} where relation = {mark} and event = 'summary'"
+            newest = self._session.query(" union all ".join([one] * len(unread)), [k for k in unread for _ in "12"])
+            after |= {key: seq - 1 for key, seq in newest if seq}
+        rows = self._session.query(
+            f"select relation, seq, event, run_id, recorded_at, detail from {self._table} "
+            f"where {' or '.join([f'(relation = {mark} and seq > {mark})'] * len(keys))} order by seq, recorded_at",
+            [value for pair in after.items() for value in pair],
+        )
+        for key, seq, kind, run, at, detail in rows:
+            if kind == "summary":
+                self._histories[key], self._summarised[key] = History.from_json(seq, json.loads(detail)), seq
+            else:
+                history = self._histories.setdefault(key, History())
+                history.head = seq - 1
+                at = int(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
+                history.apply(Event(kind, run, at, json.loads(detail)))
+
+    def _is_there(self) -> bool:
+        if not self._exists and self._session.kinds([self._relation])[0]:
+            stored = self._session.query(f"select max(format_version) from {self._table}")[0][0] or FORMAT
+            if stored > FORMAT:
+                raise InputError(
+                    f"The ledger {self._table} has format {stored}, and this metadag reads up to {FORMAT}. "
+                    "It was left untouched. Upgrade metadag."
+                )
+            self._exists = True
+        return self._exists
+
+    def check(self) -> None:
+        """Refuses a newer format before any work is done."""
+        self._is_there()
+
+    def _create(self) -> None:
+        session, table = self._session, self._table
+        with locked(session, ["the schemas"]):
+            if self._is_there():
+                return
+            session.dbt.call("create_schema", self._relation.database, self._relation.schema)
+            text = "string" if session.adapter in ("databricks", "spark") else "varchar"
+            statements = [
+                f"create table if not exists {table} (format_version integer, relation {text}, seq bigint, "
+                f"event {text}, run_id {text}, recorded_at timestamp, detail {text})"
+            ]
+            if session.adapter == "postgres":
+                statements += [
+                    f"create unique index on {table} (relation, seq)",
+                    f"create index on {table} (relation, seq) where event = 'summary'",
+                    f"create index on {table} (format_version)",
+                ]
+            session.query("; ".join(statements))
+        self._exists = True
+
+
+def _row(key: str, seq: int, event: Event) -> list[Any]:
+    at = datetime.fromtimestamp(event.at, UTC).strftime("%Y-%m-%d %H:%M:%S")
+    return [key, seq, event.kind, event.run, at, json.dumps(event.detail, separators=(",", ":"))]

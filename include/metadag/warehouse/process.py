@@ -1,0 +1,107 @@
+"""Calls `dbt_private.Dbt`, in this process or in a dbt venv's own Python."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from metadag.errors import InputError, WarehouseError
+
+Call = Callable[..., Any]
+"""Takes the name of one of `Dbt`'s methods, then its arguments."""
+
+log = logging.getLogger("metadag.dbt")
+_LEVELS = {"info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR}
+
+
+def interpreter_of(dbt_executable: str) -> Path | None:
+    """The Python of the venv that holds this dbt, or None if it is ours."""
+    found = shutil.which(dbt_executable)
+    home = Path(found).resolve().parent.parent if found else None
+    if home and (home / "pyvenv.cfg").exists():
+        return None if home == Path(sys.prefix).resolve() else home / "bin" / "python"
+    if dbt_executable in ("dbt", shutil.which("dbt")) or home == Path(sys.prefix).resolve():
+        return None
+    raise InputError(
+        f"dbt_executable_path {dbt_executable} is not dbt-core's `dbt` in a venv. "
+        "Point it at <venv>/bin/dbt, or leave it out to use the dbt installed beside Airflow."
+    )
+
+
+class DbtProcess:
+    """Keeps secrets out of everything that dbt says."""
+
+    def __init__(self) -> None:
+        self.secrets: list[str] = []
+        self._call: Call
+
+    @classmethod
+    @contextmanager
+    def start(cls, python: Path | None, folder: Path, env: Mapping[str, str]) -> Iterator["DbtProcess"]:
+        process = cls()
+        with process._remote(python, folder, env) if python else process._local(folder, env) as process._call:
+            try:
+                process.secrets = process.call("secrets")
+                yield process
+            finally:
+                # Closing a connection that was cut must not hide the error that came first.
+                with suppress(WarehouseError):
+                    process.call("close")
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._call(method, *arguments)
+        except Exception as error:
+            raise WarehouseError(self.scrub(str(error).strip())) from None
+
+    def scrub(self, text: str) -> str:
+        for secret in self.secrets:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return text
+
+    def _log(self, level: str, text: str) -> None:
+        log.log(_LEVELS[level], "%s", self.scrub(text))
+
+    @contextmanager
+    def _local(self, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:
+        from metadag.warehouse.dbt_private import Dbt
+
+        with patch.dict(os.environ, env, clear=True), chdir(folder):
+            dbt = Dbt(self._log)
+            yield lambda method, *arguments: getattr(dbt, method)(*arguments)
+
+    @contextmanager
+    def _remote(self, python: Path, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:
+        # Isolated, so that neither this folder nor Airflow's PYTHONPATH shadows the venv's packages.
+        command = [str(python), "-I", str(Path(__file__).with_name("dbt_private.py"))]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=env, text=True, bufsize=1) as child:
+
+            def call(method: str, *arguments: Any) -> Any:
+                assert child.stdin and child.stdout
+                child.stdin.write(json.dumps([method, arguments], default=str) + "\n")
+                try:
+                    for reply in map(json.loads, child.stdout):
+                        if "log" in reply:
+                            self._log(*reply["log"])
+                        elif "error" in reply:
+                            raise WarehouseError(reply["error"])
+                        else:
+                            return reply["result"]
+                except WarehouseError:
+                    raise
+                except BaseException:
+                    # A timeout or an interrupt: dbt must not go on writing after its locks are given up.
+                    child.kill()
+                    raise
+                raise WarehouseError(f"dbt's process ({python}) ended with code {child.wait()}. Its output is above.")
+
+            yield call

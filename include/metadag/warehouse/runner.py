@@ -1,0 +1,153 @@
+"""Having dbt build and test nodes."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from metadag.errors import WarehouseError
+from metadag.periods import Calendar, Span, Spans
+from metadag.project.nodes import Assertion, Kind, Node, UnitTest
+from metadag.warehouse.columns import TimeColumn
+from metadag.warehouse.locks import locked
+from metadag.warehouse.session import Session
+from metadag.warehouse.tables import Tables
+
+Result = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one test ended."""
+
+    status: Literal["pass", "warn", "fail", "error"]
+    message: str = ""
+    rows: int = 0
+    sql: str = ""
+    fails_on: Callable[[Spans, bool], bool] | None = None
+    """For a windowed test: runs it again on some days, and if asked on the rows without a day."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the caller adds to dbt's invocations."""
+
+    flags: Sequence[str] = ()
+    """Given only to the command that `command` names, as they may be valid for no other."""
+    command: str = ""
+    artifacts: bool = False
+    after: Callable[[Path, list[str], list[Result]], None] = field(default=lambda *_: None)
+    """Called with the folder that holds `target/`, the command and the results."""
+
+
+def window_vars(calendar: Calendar, window: Span) -> dict[str, Any]:
+    start, end = map(calendar.local, window)
+    last = calendar.local(window[1] - 1)
+    bounds = [at.isoformat(" ") if calendar.grain == "hour" else at.date().isoformat() for at in (start, end)]
+    return {
+        "start_date": start.date().isoformat(),
+        "days_max": (last.date() - start.date()).days + 1,
+        "metadag_window": {"start": bounds[0], "end": bounds[1]},
+    }
+
+
+class Runner:
+    def __init__(self, session: Session, options: Options) -> None:
+        self._session, self._options = session, options
+        self._tables = Tables(session)
+
+    def build(self, node: Node, window: Span | None = None, full_refresh: bool = False) -> None:
+        command = [{"seed": "seed", "snapshot": "snapshot"}.get(node.resource, "run")]
+        command += ["--full-refresh"] if full_refresh and node.resource != "snapshot" else []
+        if window and node.microbatch:
+            for flag, at in zip(("--event-time-start", "--event-time-end"), window, strict=True):
+                command += [flag, datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S")]
+        # Two dbt processes that create one schema at once collide.
+        with locked(self._session, ["the schemas"]):
+            self._session.dbt.call("create_schema", node.table.database, node.table.schema)
+        vars = window_vars(node.batching.calendar, window) if window else {}
+        result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
+        if result["status"] != "success":
+            raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
+
+    def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]:
+        return {id: _outcome(result) for id, result in self._invoke(["test"], [test.id for test in tests]).items()}
+
+    def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]:
+        """Runs each test on its window, or where that is None on the whole table."""
+        outcomes = {}
+        for test in (test for test in windows if test.kind is Kind.SOURCE_FRESHNESS):
+            outcomes[test.id] = _outcome(
+                self._invoke(["source", "freshness"], [test.parents[0]])[test.parents[0]], True
+            )
+        tests = [test for test in windows if test.id not in outcomes]
+        nodes = self._session.project.nodes
+        subjects = {test.attached: nodes[test.attached] for test in tests if test.attached and windows[test]}
+        columns = {
+            id: self._tables.column(node, node.testing.date_column or node.date_column, "testing.date_column")
+            for id, node in subjects.items()
+        }
+        filters = {t: columns[t.attached].within(days, True) for t in tests if t.attached and (days := windows[t])}
+        configs = {test.id: self._config(test, filters.get(test), now[test]) for test in tests}
+        results = self._invoke(["test"], [test.id for test in tests], configs=configs) if tests else {}
+        for test in tests:
+            outcome = _outcome(results[test.id])
+            if test.attached and test in filters and filters[test] in outcome.sql:
+                again = self._rerun(outcome.sql, filters[test], columns[test.attached])
+                outcome = Outcome(outcome.status, outcome.message, outcome.rows, outcome.sql, again)
+            outcomes[test.id] = outcome
+        return outcomes
+
+    def _config(self, test: Assertion, window: str | None, now: int) -> dict[str, Any]:
+        if test.kind in (Kind.OWN, Kind.DATA_FRESHNESS):
+            meta = {"metadag_now": datetime.fromtimestamp(now, UTC).isoformat()}
+            return {"meta": meta | ({"metadag_filter": window} if window else {})}
+        if test.kind is Kind.WHOLE or not test.attached:
+            return {}
+        node = self._session.project.nodes[test.attached]
+        if window and test.kind is Kind.UNIQUE and test.column != (node.testing.date_column or node.date_column):
+            window = f"({test.column}) in (select {test.column} from {node.table.sql} where {window})"
+        # A line break ends any SQL comment in the user's own filter.
+        terms = [f"({term}\n)" for term in (test.where, node.testing.where, window) if term]
+        return {"where": " and ".join(terms)} if terms else {}
+
+    def _rerun(self, sql: str, window: str, column: TimeColumn) -> Callable[[Spans, bool], bool]:
+        def fails_on(days: Spans, or_null: bool) -> bool:
+            narrowed = sql.replace(window, column.within(days, or_null))
+            return bool(self._session.query(f"select 1 from (\n{narrowed}\n) as failing limit 1"))
+
+        return fails_on
+
+    def _invoke(
+        self,
+        command: list[str],
+        ids: list[str],
+        vars: Mapping[str, Any] = {},
+        configs: Mapping[str, Any] = {},
+        reparse: bool = False,
+    ) -> dict[str, Result]:
+        options, dbt = self._options, self._session.dbt
+        command = [*command, "--write-json" if options.artifacts else "--no-write-json"]
+        command += options.flags if command[0] == options.command else ()
+        with tempfile.TemporaryDirectory(prefix="metadag-") as scratch:
+            results = dbt.call("invoke", command, ids, scratch, vars, configs, reparse)
+            for result in results:
+                result.update(message=dbt.scrub(result["message"]))
+            options.after(Path(scratch), command, results)
+        by_id = {result["id"]: result for result in results}
+        for id, result in by_id.items():
+            if id not in ids and result["status"] == "error":
+                raise WarehouseError(f"The hook {id} failed. {result['message']}")
+        if absent := set(ids) - by_id.keys():
+            raise WarehouseError(f"dbt did not run {', '.join(sorted(absent))}. Its log is above.")
+        return {id: by_id[id] for id in ids}
+
+
+def _outcome(result: Result, is_freshness: bool = False) -> Outcome:
+    # To dbt a source past error_after is an "error", and a query that breaks is a "runtime error".
+    if is_freshness and result["status"] == "error":
+        return Outcome("fail", "its newest row is older than error_after")
+    status: Any = result["status"] if result["status"] in ("pass", "warn", "fail") else "error"
+    return Outcome(status, result["message"], result["failures"] or 0, result["sql"])

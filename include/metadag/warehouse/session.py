@@ -1,0 +1,183 @@
+"""An open dbt project: its packages, its parse and its typed graph."""
+
+import hashlib
+import json
+import os
+import pickle
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+import metadag.project
+from metadag.errors import InputError, WarehouseError
+from metadag.project.graph import Project
+from metadag.project.manifest import load_manifest, read_project
+from metadag.project.nodes import Relation
+from metadag.warehouse.process import DbtProcess
+
+# Each would change what a batch writes without the ledger knowing.
+_UNSAFE_VARIABLES = {f"DBT_{e}{name}" for e in ("", "ENGINE_") for name in ("FULL_REFRESH", "EMPTY", "SAMPLE")}
+_PACKAGE_FILES = ("packages.yml", "dependencies.yml", "package-lock.yml")
+
+
+@dataclass(frozen=True)
+class Settings:
+    project_dir: Path
+    profiles_dir: Path
+    profile: str | None = None
+    target: str | None = None
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    python: Path | None = None
+    """The interpreter of dbt's own venv."""
+    partial_parse: bool = True
+    install_packages: bool = True
+
+
+def cache_folder(*identity: object) -> Path:
+    root = user_cache_path("metadag")
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = root / hashlib.sha256(json.dumps(identity, default=str, sort_keys=True).encode()).hexdigest()[:20]
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@contextmanager
+def open_session(settings: Settings) -> Iterator["Session"]:
+    if not (settings.project_dir / "dbt_project.yml").is_file():
+        raise InputError(f"There is no dbt_project.yml in {settings.project_dir}. Give the dbt project's folder.")
+    env = {name: value for name, value in settings.env.items() if name not in _UNSAFE_VARIABLES}
+    with ExitStack() as stack:
+        file_lock = stack.enter_context(ExitStack())
+        session = Session(settings, stack.enter_context(DbtProcess.start(settings.python, settings.project_dir, env)))
+        if session.adapter == "duckdb":
+            # One process at a time may open a DuckDB file.
+            file = (settings.project_dir / session.target["file"]).resolve()
+            file_lock.enter_context(FileLock(cache_folder(file) / "lock"))
+        yield session
+
+
+class Session:
+    def __init__(self, settings: Settings, dbt: DbtProcess) -> None:
+        self.settings, self.dbt = settings, dbt
+        try:
+            self.target = self._configure(settings.project_dir)
+            names = (self.target["profile"], self.target["target"], self.target["database"], self.target["schema"])
+            self._cache = cache_folder(settings.project_dir, settings.python, settings.vars, names)
+            with FileLock(self._cache / "lock"):
+                self._provide_packages()
+                self._digest: str = dbt.call("load_parse", str(self._cache), settings.partial_parse)
+                self.ledger_relation = self._locate_ledger()
+                self.project = self._load_project()
+        except WarehouseError as error:
+            raise InputError(f"dbt cannot load the project in {settings.project_dir}: {error}") from None
+        self.adapter: str = self.target["adapter"]
+
+    def _configure(self, folder: Path) -> dict[str, Any]:
+        settings = self.settings
+        arguments = (str(folder), str(settings.profiles_dir), settings.profile, settings.target, dict(settings.vars))
+        target: dict[str, Any] = self.dbt.call("configure", *arguments)
+        self.dbt.secrets = self.dbt.call("secrets")
+        return target
+
+    def _provide_packages(self) -> None:
+        """Installs missing packages once, into a mirror of the project: its own folder may be read-only or shared."""
+        project, packages_dir = self.settings.project_dir, self.target["packages_dir"]
+        installed = len(list((project / packages_dir).glob("*/dbt_project.yml")))
+        if installed >= len(self.target["packages"]) or not self.settings.install_packages:
+            return
+        wanted = [(project / name).read_bytes() for name in _PACKAGE_FILES if (project / name).exists()]
+        root = cache_folder(project, wanted)
+        # The mirror repeats the whole path, so that local packages resolve at the same relative places.
+        mirror = root / project.relative_to(project.anchor)
+        with FileLock(root / "lock"):
+            mirror.mkdir(parents=True, exist_ok=True)
+            shared = {path.name for path in project.iterdir()} - {packages_dir, "package-lock.yml"}
+            for name in (*shared, *filter(None, self.target["packages"])):
+                link = Path(os.path.normpath(mirror / name))
+                if not link.is_symlink() and not link.exists():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to((project / name).resolve())
+            self._configure(mirror)
+            if not (root / "installed").exists():
+                if (project / "package-lock.yml").exists():
+                    shutil.copyfile(project / "package-lock.yml", mirror / "package-lock.yml")
+                self.dbt.call("install_packages", str(root))
+                (root / "installed").touch()
+
+    def _locate_ledger(self) -> Relation:
+        name = self.target["vars"].get("metadag_ledger", "metadag_ledger")
+        parts = str(name).strip().split(".")
+        if len(parts) > 3 or not all(part.replace("-", "_").isidentifier() for part in parts):
+            raise InputError(f"The var metadag_ledger is {name!r}. Write table, schema.table or database.schema.table.")
+        database, schema, identifier = [self.target["database"], self.target["schema"]][: 3 - len(parts)] + parts
+        return Relation(database, schema, identifier, self.dbt.call("quote", database, schema, identifier))
+
+    def _load_project(self) -> Project:
+        reader = [file.stat().st_mtime_ns for file in sorted(Path(metadag.project.__file__).parent.glob("*.py"))]
+        saved = self._derived("project", reader, self.ledger_relation.database)
+        if saved.exists():
+            project: Project = pickle.loads(saved.read_bytes())
+            return project
+        for outdated in saved.parent.iterdir():
+            outdated.unlink()
+        self.dbt.call("write_manifest", str(self._cache / "manifest.json"))
+        project = read_project(load_manifest(self._cache / "manifest.json"), self.ledger_relation.database)
+        _write_whole(saved, pickle.dumps(project))
+        return project
+
+    def _derived(self, *identity: object) -> Path:
+        """Where to keep something that holds for as long as this parse does."""
+        (self._cache / "derived").mkdir(exist_ok=True)
+        return self._cache / "derived" / hashlib.sha256(repr((self._digest, identity)).encode()).hexdigest()[:20]
+
+    def select(self, selectors: str) -> set[str]:
+        """The ids that dbt's selectors name, without the tests that dbt would add to them."""
+        saved = self._derived("select", selectors)
+        with FileLock(self._cache / "lock"), tempfile.TemporaryDirectory() as scratch:
+            if not saved.exists():
+                try:
+                    _write_whole(saved, json.dumps(self.dbt.call("select", selectors, scratch)).encode())
+                except WarehouseError as error:
+                    raise InputError(f"dbt cannot read the selector {selectors!r}: {error}") from None
+            return set(json.loads(saved.read_bytes()))
+
+    def query(self, sql: str, bindings: list[Any] | None = None) -> list[list[Any]]:
+        rows: list[list[Any]] = self.dbt.call("query", sql, bindings)
+        return rows
+
+    def kinds(self, relations: list[Relation]) -> list[str | None]:
+        """For each relation `table`, `view` or the like, or None if it does not exist."""
+        schemas = {(relation.database, relation.schema) for relation in relations}
+        listed = {schema: self.dbt.call("relation_kinds", *schema) for schema in schemas}
+
+        def kind(relation: Relation) -> str | None:
+            names: dict[str, str] = listed[relation.database, relation.schema]
+            # Unquoted names come back in the warehouse's own letter case.
+            spellings = (relation.identifier, relation.identifier.upper(), relation.identifier.lower())
+            return next((names[name] for name in spellings if name in names), None)
+
+        return [kind(relation) for relation in relations]
+
+    def connect(self) -> None:
+        try:
+            self.query("select 1")
+        except WarehouseError as error:
+            reason = " ".join(str(error).removeprefix("Database Error").split())
+            raise WarehouseError(
+                f"Cannot reach the warehouse of target {self.target['target']!r} in profile "
+                f"{self.target['profile']!r}: {reason} Check that it is up, and the profile's host, port and login."
+            ) from None
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(data)
+    draft.replace(path)
