@@ -1,6 +1,7 @@
 """A tiny dbt project with the macro package installed, run by plain dbt in this process."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from dbt.adapters.duckdb.connections import DuckDBConnectionManager
 from dbt.cli.main import dbtRunner
 from dbt.contracts.graph.manifest import Manifest
 from dbt.parser.manifest import extended_mashumaro_encoder, extended_mashumuro_decoder
+from dbt_common.tests import disable_test_caching, enable_test_caching
 
 PACKAGE = Path(__file__).parents[2] / "dbt" / "metadag"
 
@@ -19,6 +21,11 @@ SHIM = """
     {{ return(metadag.get_incremental_replace_window_sql(arg_dict)) }}
 {% endmacro %}
 """
+
+
+def check(kind, name, config=None, **arguments):
+    """An entry of `data_tests` for one of the package's tests."""
+    return {f"metadag.{kind}": {"name": name, "config": config or {}, "arguments": arguments}}
 
 
 @dataclass
@@ -55,6 +62,11 @@ class Outcome:
     def statuses(self):
         return {name: str(result.status) for name, result in self.results.items()}
 
+    @property
+    def failures(self):
+        """How many rows each data test returned. A test that broke is left out."""
+        return {name: result.failures for name, result in self.results.items() if result.status in ("pass", "fail")}
+
     def error(self, name):
         """The node's error message, on one line."""
         result = self.results[name]
@@ -72,9 +84,11 @@ class Project:
         self.root = root
         self.db = db
         self.parsed = None
+        self.parse_events = []
         self.properties = {"version": 2}
         self.write("dbt_project.yml", yaml.safe_dump({"name": "tiny", "profile": "tiny"}))
         self.write("packages.yml", yaml.safe_dump({"packages": [{"local": str(PACKAGE)}]}))
+        self.write("profiles.yml", yaml.safe_dump({"tiny": {"target": "t", "outputs": {"t": db.output()}}}))
         self.write("macros/metadag.sql", SHIM)
         # The link that `dbt deps` makes for a local package.
         (root / "dbt_packages").mkdir()
@@ -103,7 +117,6 @@ class Project:
     def invoke(self, *args, vars=None, test_meta=None):
         """Runs a dbt command. `test_meta` goes into the meta of every test node, as the factory puts it there."""
         if self.parsed is None:
-            self.write("profiles.yml", yaml.safe_dump({"tiny": {"target": "t", "outputs": {"t": self.db.output()}}}))
             manifest, self.parse_events = self.call(["parse"])
             self.parsed = manifest.to_msgpack(extended_mashumaro_encoder)
         # Compiling changes the nodes, so each invocation gets its own copy.
@@ -137,7 +150,12 @@ class Project:
             "--no-write-json",
         ]
         runner = dbtRunner(manifest=manifest, callbacks=[lambda event: events.append(event.info)])
-        result = runner.invoke([*args, *paths, *quiet])
+        # Two savings: dbt's test cache parses each macro once a process, and every new adapter
+        # inspects the whole call stack a dozen times, which is short on a thread and long under pytest.
+        enable_test_caching()
+        with ThreadPoolExecutor() as thread:
+            result = thread.submit(runner.invoke, [*args, *paths, *quiet]).result()
+        disable_test_caching()
         if result.exception:
             raise result.exception
         return result.result, events
