@@ -1,9 +1,11 @@
 import os
 import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
+from metadag.sandbox import airflow_home
 from metadag.sandbox.postgres import find_binaries, private_postgres
 from metadag.sandbox.telemetry import TELEMETRY_OFF
 from support.database import Database
@@ -27,3 +29,17 @@ def db(postgres):
     name = f"test_{uuid.uuid4().hex[:12]}"
     Database(postgres, "postgres").run(f"create database {name}")
     return Database(postgres, name)
+
+
+@pytest.fixture(scope="session")
+def airflow_database():
+    airflow_home.prepare(Path(os.environ["AIRFLOW_HOME"]))
+
+
+@pytest.fixture
+def lab(tmp_path, db, airflow_database):
+    from support.lab import Lab
+
+    made = Lab(tmp_path / "lab", db)
+    yield made
+    made.dag_file.unlink(missing_ok=True)

@@ -28,12 +28,17 @@ from dbt.mp_context import get_mp_context
 from dbt.parser.manifest import extended_mashumaro_encoder as pack
 from dbt.parser.manifest import extended_mashumuro_decoder as unpack
 from dbt.version import __version__ as dbt_version
+from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.context import set_invocation_context
 
 # dbt's selectors match by prefix and by bare name, so exact nodes are picked by a tag of our own.
 _TAG = "metadag_selected"
 _SPLIT = ("nodes", "sources", "unit_tests", "functions")
 _GRAPH_ONLY = ("exposures", "metrics", "semantic_models", "saved_queries")
+
+# To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
+# which is a quarter of a warm batch. The name appears only in a deprecation notice.
+BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters")
 
 
 class SavedParse:
@@ -259,6 +264,8 @@ class Dbt:
         return [[v if v is None or isinstance(v, int | str) else str(v) for v in row] for row in rows]
 
     def placeholder(self) -> str:
+        if self._config.credentials.type == "postgres":
+            return "%s"
         with self._connected() as adapter:
             return str(adapter.execute_macro("get_binding_char")).strip()
 

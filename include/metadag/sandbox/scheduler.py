@@ -1,0 +1,94 @@
+"""A real Airflow on loopback: API server, DAG processor and scheduler."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from metadag.errors import WarehouseError
+from metadag.sandbox import airflow_home
+from metadag.sandbox.postgres import free_port
+
+_START_TIMEOUT = 180
+
+
+@dataclass(frozen=True)
+class Airflow:
+    url: str
+    home: Path
+    env: Mapping[str, str]
+    passwords: Mapping[str, str]
+
+    def client(self, user: str = "admin") -> httpx.Client:
+        """Logged in, with the REST API as its base."""
+        login = {"username": user, "password": self.passwords[user]}
+        token = httpx.post(f"{self.url}/auth/token", json=login, timeout=60, trust_env=False).json()["access_token"]
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.Client(base_url=f"{self.url}/api/v2", headers=headers, timeout=60, trust_env=False)
+
+
+@contextmanager
+def local_airflow(
+    home: Path, settings: Mapping[str, str] = {}, port: int | None = None, users: Sequence[str] = ("admin:admin",)
+) -> Iterator[Airflow]:
+    """`settings` are environment variables; `users` are `name:role`. DAG files go in `home / "dags"`."""
+    port = port or free_port()
+    url = f"http://127.0.0.1:{port}"
+    env = airflow_home.prepare(home) | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "AIRFLOW__API__BASE_URL": url,
+        "AIRFLOW__API__SECRET_KEY": secrets.token_hex(32),
+        "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
+        "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+        "AIRFLOW__CORE__PARALLELISM": "4",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(users),
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
+        **settings,
+    }
+    passwords = {user.partition(":")[0]: secrets.token_urlsafe(12) for user in users}
+    (home / "passwords.json").write_text(json.dumps(passwords))
+    if "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in settings:
+        subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], env=env, check=True, capture_output=True)
+    with ExitStack() as stack:
+        # `airflow standalone` would listen on every interface.
+        api = stack.enter_context(service(home, env, "api-server", "--host", "127.0.0.1", "--port", str(port)))
+        stack.enter_context(service(home, env, "dag-processor"))
+        _wait_until_healthy(url, api, home)
+        stack.enter_context(service(home, env, "scheduler", "--skip-serve-logs"))
+        yield Airflow(url, home, env, passwords)
+
+
+@contextmanager
+def service(home: Path, env: Mapping[str, str], *command: str) -> Iterator[subprocess.Popen[bytes]]:
+    """One Airflow command, ended with all of its children."""
+    with (home / f"{command[0]}.log").open("ab") as log:
+        arguments = [sys.executable, "-m", "airflow", *command]
+        process = subprocess.Popen(arguments, env=env, cwd=home, stdout=log, stderr=log, start_new_session=True)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _wait_until_healthy(url: str, api: subprocess.Popen[bytes], home: Path) -> None:
+    deadline = time.monotonic() + _START_TIMEOUT
+    while api.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if httpx.get(f"{url}/api/v2/monitor/health", trust_env=False).is_success:
+                return
+        time.sleep(0.5)
+    raise WarehouseError(f"Airflow's API server did not start:\n{(home / 'api-server.log').read_text()[-2000:]}")
