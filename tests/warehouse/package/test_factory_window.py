@@ -4,6 +4,8 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from support.plain_dbt import DuckDatabase, Project
+
 DAYS = """
     create table raw_events as
     select cast(day as date) as date, 1 as amount
@@ -148,3 +150,26 @@ def test_the_window_is_pushed_down_to_the_scan(anywhere):
     plan = str(db.run(f"explain {sql}")).lower()
     assert "'2023-07-01'::date" in plan
     assert "typeof" not in plan
+
+
+def test_duckdbs_nanosecond_timestamps_are_wall_clock_times_too(tmp_path):
+    db = DuckDatabase(tmp_path / "tiny.duckdb", session_zone="Asia/Tokyo")
+    db.run("create table raw_events as select unnest(['2023-05-31 23:00', '2023-06-01 23:00'])::timestamp_ns as date")
+    project = Project(tmp_path, db)
+    project.batched("events", EVENTS, {"start_date": "2023-06-01", "timezone": "Europe/Berlin"})
+    project.succeed("run", vars=batch("2023-06-01", "2023-06-02"))
+    assert db.run("select date from analytics.events") == [(datetime(2023, 6, 1, 23),)]
+
+
+def test_a_project_can_swap_in_the_standard_sql_that_other_warehouses_get(project, db):
+    db.run(DAYS)
+    override = """
+        {% macro postgres__compare_time(column, operator, moment, unit) %}
+            {{ return(metadag.default__compare_time(column, operator, moment, unit)) }}
+        {% endmacro %}
+    """
+    project.write("macros/dialect.sql", override)
+    project.batched("events", EVENTS, {"start_date": "2023-06-01"})
+    outcome = project.succeed("run", vars=batch("2023-07-01", "2023-07-03"))
+    assert """("date" >= date '2023-07-01' and "date" < date '2023-07-03')""" in outcome.sql("events")
+    assert db.run("select date from analytics.events order by 1") == [(date(2023, 7, 1),), (date(2023, 7, 2),)]

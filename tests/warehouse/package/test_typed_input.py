@@ -44,9 +44,7 @@ def test_bad_meta_and_arguments_name_the_model_the_key_and_the_mend(project, db)
     project.batched("scalar", FILTERED, "daily")
     project.batched("zero_argument", FILTERED.replace("()", "(days_max=0)"), {"start_date": "2024-02-01"})
     project.batched("named", FILTERED.replace("()", "('2024-02-01')"), {"start_date": "2024-02-01"})
-    project.batched(
-        "bad_type", BOUNDS.replace("()", "('text')").replace("{{", "{{ execute and"), {"start_date": "2024-02-01"}
-    )
+    project.batched("bad_type", BOUNDS.replace("()", "('text')"), {"start_date": "2024-02-01"})
 
     outcome = project.invoke("run")
     for name, (_, message) in mistakes.items():

@@ -1,12 +1,12 @@
 {# The SQL that differs between warehouses. #}
 
 {% macro _is_column_name(text) %}
-    {{ return(text is string and modules.re.fullmatch('\\w[\\w$]*|"[^"]+"', text) is not none) }}
+    {{ return(text is string and modules.re.fullmatch('\\w[\\w$]*|"[^"]+"|`[^`"]+`', text) is not none) }}
 {% endmacro %}
 
 
 {% macro _quote_column(name) %}
-    {% if name.startswith('"') %}
+    {% if name[0] in '"`' %}
         {{ return(adapter.quote(name[1:-1])) }}
     {% endif %}
     {{ return(adapter.dispatch('quote_column', 'metadag')(name)) }}

@@ -158,8 +158,8 @@
 {% macro _window_bound(bound, type) %}
     {% set window = metadag._window() %}
     {% set type = metadag._parse_choice(
-        type, model.name ~ ': the argument of window_' ~ bound, ['date', 'timestamp', 'timestamptz'],
-        'timestamp' if window.settings.grain == 'hour' else 'date'
+        type if execute else none, model.name ~ ': the argument of window_' ~ bound,
+        ['date', 'timestamp', 'timestamptz'], 'timestamp' if window.settings.grain == 'hour' else 'date'
     ) %}
     {{ return(metadag._time_literal(window[bound], type) ~ metadag._marker(window)) }}
 {% endmacro %}

@@ -4,11 +4,11 @@
 
 
 {% macro default__get_meta_value(model, meta_key, def_value) %}
-    {% if meta_key is not string or not meta_key | trim %}
-        {% do metadag._fail(metadag._node().name ~ ": get_meta_value needs a key, as in get_meta_value(this, 'owner').") %}
-    {% endif %}
     {% if not execute %}
         {{ return(def_value) }}
+    {% endif %}
+    {% if meta_key is not string or not meta_key | trim %}
+        {% do metadag._fail(metadag._node().name ~ ": get_meta_value needs a key, as in get_meta_value(this, 'owner').") %}
     {% endif %}
 
     {% set meta = metadag._meta(metadag._node(model)) %}

@@ -1,7 +1,7 @@
 {# dbt-postgres runs a microbatch as a merge and needs a key. dbt-duckdb deletes the batch and refuses one. #}
 {{ config(
     unique_key='event_id' if target.type == 'postgres' else none,
-    indexes=indexes_on(['event_id', 'event_date', 'occurred_at'])
+    indexes=indexes_on(['event_id', 'event_date', 'occurred_at'], unique='event_id')
 ) }}
 
 {% set day = model.batch.event_time_start.date() if model.batch else none %}

@@ -1,4 +1,5 @@
-{{ config(indexes=indexes_on(['order_id', 'order_date'])) }}
+{# Without a unique index, Postgres sorts the whole table for each merge until it has statistics on it. #}
+{{ config(indexes=indexes_on(['order_id', 'order_date'], unique='order_id')) }}
 
 with orders as (
     select * from {{ ref('stg_orders') }}
