@@ -35,11 +35,19 @@ class Facts:
         calendar, back = meta.calendar, meta.days_back_from_today
         now = self.request.now(calendar)
         end = calendar.floor(calendar.add_days(now, 1 - back)) if back else calendar.shift(now, 1)
+        if meta.reads_days_after:
+            # Sources have no due days of their own, so the clock stands in for them.
+            end = min(end, calendar.floor(calendar.add_days(now, (not back) - meta.reads_days_after)))
         for origin in self.batched_origins(node):
             reached, theirs = self._due[origin.id], origin.batching.range
             if reached < theirs.end:
                 end = min(end, calendar.floor(calendar.add_days(max(reached, theirs.start), -meta.reads_days_after)))
         return end
+
+    def unfinished(self, node: Node, now: int) -> Spans:
+        """The days that are not over by now, or that read such days."""
+        calendar = node.batching.calendar
+        return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), DUSK)
 
     def batched_origins(self, node: Node) -> list[Node]:
         return [origin for origin in self.project.origins(node) if origin.role is Role.BATCHED]

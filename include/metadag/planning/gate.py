@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from metadag.periods import ALWAYS, DAWN, Spans
+from metadag.periods import ALWAYS, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts
 from metadag.project.nodes import Assertion, Node, Role
@@ -98,5 +98,5 @@ def _unready(facts: Facts, node: Node, origin: Node) -> Iterator[tuple[str, Span
         return
     yield "missing", facts.missing(origin)
     yield "stale", facts.stale(origin)
-    over = Spans.between(DAWN, meta.calendar.floor(facts.request.now(meta.calendar)))
+    over = ALWAYS - facts.unfinished(origin, facts.request.now(meta.calendar))
     yield "incomplete", facts.days(origin, lambda day: day.partial) & over

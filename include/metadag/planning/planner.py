@@ -119,7 +119,7 @@ def built_detail(facts: Facts, node: Node, span: Span) -> dict[str, Any]:
         "days": days.items,
         "code": node.code,
         "saw": facts.visible(node),
-        "partial": (days & Spans.between(calendar.floor(now), DUSK)).items,
+        "partial": (days & facts.unfinished(node, now)).items,
         "provisional": (days & provisional).items,
     }
 

@@ -1,0 +1,120 @@
+"""The promise, over random graphs and random histories. `World` asserts the gate at every build."""
+
+import os
+import random
+
+import pytest
+
+from metadag.periods import NEVER, Spans
+from metadag.planning import assertions, planner
+from metadag.planning.facts import Facts, onwards
+from metadag.planning.request import Conf, Request
+from metadag.project.nodes import Role
+from support.world import DAY, START, World, day_name, random_project
+
+SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "150")))
+
+
+def some_run(world, rng):
+    first = rng.randrange(START, world.clock - DAY, DAY)
+    selected = rng.choice([None, None, rng.sample(sorted(world.project.nodes), 3)])
+    match rng.choice(["routine", "routine", "dates", "backfill", "catchup", "cleared", "refresh"]):
+        case "dates":
+            return world.tasks({"start_date": day_name(first), "days_max": rng.randint(1, 4)}, selected)
+        case "backfill":
+            return world.tasks({}, selected, interval=(first, first + DAY), backfill=True, historical=True)
+        case "catchup":
+            return world.tasks({"as_of": day_name(first + DAY)}, selected, historical=True)
+        case "cleared":
+            return world.tasks({}, selected, interval=(first, first + DAY), clears=1)
+        case "refresh":
+            return world.tasks({"full_refresh": True}, selected)
+    return world.tasks({"batch_days": rng.choice([None, 2])}, selected)
+
+
+def live(world, rng):
+    world.crash_rate, world.spoil_rate = rng.choice([0, 0.01, 0.05]), rng.choice([0, 0.1])
+    for _ in range(rng.randint(3, 9)):
+        world.advance(rng.choice([0, 1, 1, 1, 4]))
+        for _ in range(rng.choice([0, 1, 2])):
+            world.restate("watched", rng.randrange(START, world.clock, 8 * 3600))
+        runs = [some_run(world, rng) for _ in range(rng.choice([1, 1, 2]))]
+        while runs:
+            run = rng.choice(runs)
+            if next(run, "ended"):
+                runs.remove(run)
+    world.crash_rate = world.spoil_rate = 0
+    batched = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
+    if batched and rng.random() < 0.2:
+        world.tables.pop(rng.choice(batched), None)
+
+
+def holds_bad_rows(world):
+    return any(row.bad for rows in world.tables.values() for row in rows)
+
+
+def may_be_rebuilt(world, facts):
+    """The lookback, today, empty days, and whatever reads those that can have changed."""
+    changed, allowed = {}, {}
+    for node in world.project.nodes.values():
+        days = Spans.union(changed[parent] for parent in node.parents)
+        if meta := node.incrementality:
+            calendar = meta.calendar
+            days = calendar.widen(days, meta.reads_days_after, meta.reads_days_before)
+            days |= Spans.between(calendar.floor(world.clock - meta.reads_days_after * DAY), world.clock + 40 * DAY)
+            if meta.lookback:
+                days |= Spans.between(calendar.shift(facts.due_end(node), -meta.lookback - 1), facts.due_end(node))
+            days = (onwards(days) if meta.ordered else days) & facts.due(node)
+            filled = Spans((row.start, row.end) for row in world.tables.get(node.id, ()))
+            allowed[node.id] = days | (facts.due(node) - filled)
+        changed[node.id] = days
+    return allowed
+
+
+def check(seed):
+    rng = random.Random(seed)
+    world = World(random_project(rng), rng)
+    live(world, rng)
+
+    # Bad rows that no test has met yet are a fault still at work: one run finds them, and the next heals them.
+    for _ in world.project.nodes:
+        if not holds_bad_rows(world):
+            break
+        world.run()
+    assert world.run() == []
+
+    request = Request("oracle", world.clock, world.clock, Conf())
+    facts = Facts(world.project, lambda node: world.histories[node.key], request)
+    for name, expected in world.from_scratch(facts.due).items():
+        assert world.tables.get(name, expected if not facts.exists(world.project.nodes[name]) else None) == expected
+    for node in world.project.nodes.values():
+        assert node.role is not Role.BATCHED or not facts.due(node) - facts.built(node), f"{node.id} has holes"
+
+    world.builds.clear()
+    assert world.run() == []
+    allowed = may_be_rebuilt(world, facts)
+    assert [(name, days) for name, days in world.builds if days - allowed[name]] == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_one_routine_run_heals_any_history(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug"),
+    [
+        (Facts, "stale", lambda *_, **__: NEVER),
+        (Facts, "_overtaken", lambda *_: NEVER),
+        (Facts, "shown", lambda self, node: self.visible(node) if not node.is_origin else self._find_shown(node)),
+        (assertions, "untested", lambda *_: NEVER),
+        (assertions, "failed", lambda *_: NEVER),
+        (assertions, "to_rebuild", lambda *_: NEVER),
+        (planner, "_recent", lambda facts, node, _: facts.due(node)),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError):
+        for seed in range(600):
+            check(seed)

@@ -1,0 +1,242 @@
+"""A warehouse in memory under the real planner and steps, with an oracle that shares none of their reasoning."""
+
+import json
+import zlib
+from collections import namedtuple
+from contextlib import nullcontext
+from datetime import UTC, datetime
+
+from metadag.errors import GateError, WarehouseError
+from metadag.execution import batches, testing, whole
+from metadag.execution.run import Run
+from metadag.execution.site import Site
+from metadag.periods import ALWAYS, Spans
+from metadag.planning.history import Event, History
+from metadag.planning.request import Request, read_conf
+from metadag.project.graph import Project
+from metadag.project.meta import Incrementality, Testing, Watch
+from metadag.project.nodes import Assertion, Kind, Node, Relation, Role
+from metadag.warehouse.runner import Outcome
+
+DAY = 86400
+# Berlin's clocks change on the 31st and the month ends, both within a simulated history.
+START = int(datetime(2024, 3, 24, tzinfo=UTC).timestamp())
+Row = namedtuple("Row", "start end value bad")
+
+
+def day_name(instant):
+    return datetime.fromtimestamp(instant, UTC).date().isoformat()
+
+
+def node(name, role, parents=(), **fields):
+    resource = "source" if role is Role.SOURCE else "model"
+    relation = Relation(None, "s", name, name)
+    return Node(name, name, resource, role, parents=tuple(parents), key=name, relation=relation, **fields)
+
+
+def random_project(rng):
+    nodes = [node("watched", Role.SOURCE, watch=Watch(loaded_at_column="at")), node("plain", Role.SOURCE)]
+    tests = []
+    for index in range(rng.randint(2, 7)):
+        name = f"m{index}"
+        parents = sorted({rng.choice(nodes[-3:]).id, rng.choice(nodes).id} if rng.random() < 0.4 else {nodes[-1].id})
+        role = rng.choice([Role.BATCHED] * 4 + [Role.VIEW, Role.STORED, Role.EPHEMERAL])
+        fields = {"testing": Testing(days_max=rng.randint(1, 4))}
+        if role is Role.BATCHED:
+            fields["incrementality"] = Incrementality(
+                start_date=day_name(START + rng.choice([0, 0, 0, 2]) * DAY),
+                end_date=rng.choice([None] * 7 + [day_name(START + 6 * DAY)]),
+                days_max=rng.randint(1, 5),
+                days_back_from_today=rng.choice([1, 1, 1, 1, 0, 2]),
+                lookback=rng.choice([0, 0, 0, 2]),
+                reads_days_before=rng.choice([0, 0, 2]),
+                reads_days_after=rng.choice([0, 0, 0, 1]),
+                ordered=rng.random() < 0.2,
+                grain=rng.choice(["day"] * 14 + ["hour", "month"]),
+                timezone=rng.choice(["UTC"] * 4 + ["Europe/Berlin", "America/New_York"]),
+            )
+        nodes.append(node(name, role, parents, **fields, wait_for_tests=rng.choice(["all"] * 6 + [()])))
+        if role is not Role.EPHEMERAL and rng.random() < 0.6:
+            tests.append(Assertion(f"t{index}", f"t{index}", Kind.ROW_BY_ROW, (name,), name))
+    return Project("world", nodes, tests)
+
+
+class World:
+    """It is the ledger, the tables and dbt of a `Site`. Rows are digests of all that they were computed from."""
+
+    def __init__(self, project, rng):
+        self.project, self.rng = project, rng
+        self.clock = START + 3 * DAY + 7 * 3600
+        self.tables = {}
+        self.sources = {name: {} for name in ("watched", "plain")}
+        self.loads = []
+        self.histories = {}
+        self.passed = set()
+        self.builds = []
+        self.crash_rate = self.spoil_rate = 0
+        self.runs = 0
+        # Both sources hold every hour's row from the start. Only those before the clock can be read.
+        for rows in self.sources.values():
+            rows.update(dict.fromkeys(range(START - 3 * DAY, START + 90 * DAY, 8 * 3600), 0))
+        self.arrived = self.clock
+
+    def advance(self, days):
+        self.clock += days * DAY
+        self.loads += [at for at in self.sources["watched"] if self.arrived <= at < self.clock]
+        self.arrived = self.clock
+
+    def restate(self, source, at):
+        self.sources[source][at] += 1
+        if source == "watched":
+            self.loads.append(at)
+
+    def _may_crash(self):
+        if self.rng.random() < self.crash_rate:
+            raise WarehouseError("crash")
+
+    # The ledger
+
+    def forget(self):
+        pass
+
+    def read(self, keys):
+        return {key: self.histories.setdefault(key, History()) for key in keys}
+
+    def append(self, key, events):
+        self._may_crash()
+        history = self.read([key])[key]
+        for event in events:
+            history.apply(Event(event.kind, event.run, event.at, json.loads(json.dumps(event.detail))))
+            if self.rng.random() < 0.05:
+                vars(history).update(vars(History.from_json(history.head, json.loads(json.dumps(history.to_json())))))
+        self._may_crash()
+
+    # The tables
+
+    def kinds(self, nodes):
+        return ["table" if node.id in self.tables else None for node in nodes]
+
+    def count_rows(self, node, days=ALWAYS):
+        return {row.start: 1 for row in within(self.tables[node.id], days)}
+
+    def has_rows(self, node, days):
+        return bool(self.count_rows(node, days))
+
+    def look(self, source, last, clock):
+        new = self.loads[last["mark"] :] if last else []
+        return {"mark": len(self.loads)}, self.project.calendar(source).widen(Spans((at, at + 1) for at in new))
+
+    def rows(self, node, tables=None):
+        tables = self.tables if tables is None else tables
+        if node.role is Role.SOURCE:
+            found = self.sources[node.id].items()
+            return {Row(at, at + 1, (node.id, at, value), False) for at, value in found if at < self.clock}
+        return self._input(node, tables) if node.is_live else tables.get(node.id, set())
+
+    def _input(self, node, tables):
+        return set().union(*(self.rows(parent, tables) for parent in self.project.parents(node)))
+
+    def _compute(self, node, days, tables):
+        """Writes a batched model's days, oldest first."""
+        meta, read = node.batching, self._input(node, tables)
+        rows = tables[node.id] = tables.get(node.id, set()) - within(tables.get(node.id, set()), days)
+        for start, end in meta.calendar.units(days):
+            low = meta.calendar.add_days(start, -meta.reads_days_before)
+            high = meta.calendar.add_days(end, meta.reads_days_after)
+            if seen := {row for row in read if row.start < high and row.end > low}:
+                seen |= {row for row in rows if row.start < start and meta.ordered}
+                rows.add(Row(start, end, zlib.crc32(repr(sorted(map(repr, seen))).encode()), False))
+
+    # dbt
+
+    def build(self, node, window=None, full_refresh=False):
+        self._may_crash()
+        if not window:
+            self.tables[node.id] = self._input(node, self.tables)
+            self._assert_tested(node, ALWAYS)
+            return
+        days, meta = Spans([window]), node.batching
+        self._assert_tested(node, meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after))
+        self.builds.append((node.id, days))
+        if full_refresh:
+            self.tables.pop(node.id, None)
+        self._compute(node, days, self.tables)
+        written = sorted(within(self.tables[node.id], days))
+        if written and self.project.tests_of(node) and self.rng.random() < self.spoil_rate:
+            row = self.rng.choice(written)
+            self.tables[node.id] ^= {row, row._replace(bad=True)}
+
+    def _assert_tested(self, node, days):
+        """Every row that a build reads from a batched model has passed each test on the way."""
+        for parent in self.project.parents(node) if node.wait_for_tests == "all" else ():
+            for test in self.project.tests_of(parent):
+                for row in within(self.rows(parent), days):
+                    from_source = isinstance(row.value, tuple)
+                    assert from_source or (test.id, row) in self.passed, f"{node.id} read {row} before {test.id}"
+            if parent.is_live:
+                self._assert_tested(parent, days)
+
+    def test(self, windows, now):
+        self._may_crash()
+        outcomes = {}
+        for test, window in windows.items():
+            rows = within(self.rows(self.project.nodes[test.attached]), window or ALWAYS)
+            self.passed |= {(test.id, row) for row in rows if not row.bad}
+            bad = {row for row in rows if row.bad}
+            outcomes[test.id] = Outcome("fail" if bad else "pass", fails_on=lambda days, _, bad=bad: within(bad, days))
+        return outcomes
+
+    # Airflow
+
+    def tasks(self, conf=None, selected=None, **kind):
+        """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
+        self.runs += 1
+        request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
+        site = Site(self, self, self, lambda *_: nullcontext())
+        selected = frozenset(selected or self.project.nodes)
+        unbuilt, unpassed, failures = set(), set(), []
+
+        def attempt(step, node, *arguments):
+            try:
+                return True, step(Run(self.project, site, request, selected), node, *arguments)
+            except (GateError, WarehouseError) as error:
+                failures.append(str(error))
+                return False, []
+
+        for node in self.project.nodes.values():
+            ok = not (unpassed if node.wait_for_tests == "all" else unbuilt).intersection(node.parents)
+            if ok and node.id in selected and node.role is Role.BATCHED:
+                ok, planned = attempt(batches.plan, node, self.rng.choice([2, 1024]))
+                for batch in self.rng.sample(planned, len(planned)):
+                    yield
+                    ok &= attempt(batches.build, node, batches.Batch.from_json(batch.to_json()))[0]
+            elif ok and node.id in selected and node.is_built:
+                ok = attempt(whole.build, node)[0]
+            yield
+            if not ok:
+                unbuilt.add(node.id)
+            if not ok or (node.id in selected and not attempt(testing.run_tests, self.project.tests_of(node))[0]):
+                unpassed.add(node.id)
+            yield
+        return failures
+
+    def run(self, conf=None, **options):
+        tasks = self.tasks(conf, **options)
+        while True:
+            try:
+                next(tasks)
+            except StopIteration as ended:
+                return ended.value
+
+    def from_scratch(self, due):
+        tables = {}
+        for node in self.project.nodes.values():
+            if node.role is Role.BATCHED:
+                self._compute(node, due(node), tables)
+            elif node.role is Role.STORED:
+                tables[node.id] = self._input(node, tables)
+        return tables
+
+
+def within(rows, days):
+    return {row for row in rows if any(start <= row.start < end for start, end in days)}
