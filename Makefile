@@ -1,0 +1,60 @@
+VENV ?= .venv
+PYTHON ?= python3
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
+export PATH := $(abspath $(BIN)):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: help demo airflow test test-faults test-scale lint bench schema postgres chromium
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: $(VENV)/.demo ## Load 91 days of events, run the DAG and show what it built
+	@$(BIN)/metadag demo $(ARGS)
+
+airflow: $(VENV)/.demo postgres ## Start Airflow on loopback with both examples
+	@$(BIN)/python -m metadag.sandbox.examples $(ARGS)
+
+test: $(VENV)/.dev postgres chromium ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-faults: $(VENV)/.dev postgres ## Run the tests of crashes and overlapping runs
+	$(BIN)/pytest tests/faults $(ARGS)
+
+test-scale: $(VENV)/.scale postgres ## Run the tests of large projects, Trino and Celery
+	@scripts/provide trino redis
+	$(BIN)/pytest tests/scale $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the layers of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev postgres ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+schema: $(VENV)/.demo ## Write docs/meta.schema.json from the models that validate meta
+	$(BIN)/python -m metadag.project.schema docs/meta.schema.json
+
+postgres chromium:
+	@scripts/provide $@
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit(f"metadag needs Python 3.11 to 3.13, not {sys.version.split()[0]}. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[duckdb]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[duckdb,dev]'
+	@touch $@
+
+$(VENV)/.scale: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[duckdb,dev,trino]' --group celery
+	@touch $@
