@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,6 +21,13 @@ def environment(home: Path) -> dict[str, str]:
     return kept | TELEMETRY_OFF | {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
 
 
+def migrate(env: Mapping[str, str]) -> None:
+    command = [sys.executable, "-m", "airflow", "db", "migrate"]
+    done = subprocess.run(command, env=env, cwd=env["AIRFLOW_HOME"], capture_output=True, text=True)
+    if done.returncode:
+        raise WarehouseError(f"Airflow could not create its database: {done.stderr.strip()[-2000:]}")
+
+
 def prepare(home: Path) -> dict[str, str]:
     """Gives the home an empty database and a dags folder, and returns the environment that uses it."""
     template = cache_folder("airflow", version("apache-airflow-core"))
@@ -27,10 +35,7 @@ def prepare(home: Path) -> dict[str, str]:
     with FileLock(template / "lock"):
         if not (template / "migrated").exists():
             (template / "airflow.db").unlink(missing_ok=True)
-            command = [sys.executable, "-m", "airflow", "db", "migrate"]
-            done = subprocess.run(command, env=environment(template), cwd=template, capture_output=True, text=True)
-            if done.returncode:
-                raise WarehouseError(f"Airflow could not create its database: {done.stderr.strip()[-2000:]}")
+            migrate(environment(template))
             (template / "migrated").touch()
     (home / "dags").mkdir(parents=True, exist_ok=True)
     for file in template.glob("airflow.db*"):

@@ -43,7 +43,8 @@ def local_airflow(
     """`settings` are environment variables; `users` are `name:role`. DAG files go in `home / "dags"`."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
-    env = airflow_home.prepare(home) | {
+    (home / "dags").mkdir(parents=True, exist_ok=True)
+    env = airflow_home.environment(home) | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "AIRFLOW__API__BASE_URL": url,
         "AIRFLOW__API__SECRET_KEY": secrets.token_hex(32),
@@ -57,7 +58,9 @@ def local_airflow(
     passwords = {user.partition(":")[0]: secrets.token_urlsafe(12) for user in users}
     (home / "passwords.json").write_text(json.dumps(passwords))
     if "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in settings:
-        subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], env=env, check=True, capture_output=True)
+        airflow_home.migrate(env)
+    else:
+        airflow_home.prepare(home)
     with ExitStack() as stack:
         # `airflow standalone` would listen on every interface.
         api = stack.enter_context(service(home, env, "api-server", "--host", "127.0.0.1", "--port", str(port)))
