@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from metadag.periods import NEVER, Span, Spans
-from metadag.planning import assertions, planner
+from metadag.planning import assertions, gate, planner
 from metadag.planning.facts import Facts
 from metadag.project.nodes import Node, Role
 
@@ -58,17 +58,23 @@ def _batched(facts: Facts, node: Node) -> Layers:
         "untested": Spans.union(assertions.untested(facts, test) for test in tests) & built,
         "passed": built,
     }
-    held = planner.gate(facts, node, (missing | stale) & facts.due(node))
-    for hold in held:
-        causes[hold.cause] = hold.days | causes.get(hold.cause, NEVER)
+    held = _note_holds(planner.gate(facts, node, (missing | stale) & facts.due(node)), causes)
     flags = {
         "empty": facts.days(node, lambda day: not day.rows),
         "adopted": facts.days(node, lambda day: day.adopted),
         "code_changed": facts.days(node, lambda day: not day.adopted and day.code != node.code),
+    }
+    return states, flags | held, causes
+
+
+def _note_holds(held: list[gate.Hold], causes: dict[str, Spans]) -> dict[str, Spans]:
+    """Adds their causes, and returns their flags."""
+    for hold in held:
+        causes[hold.cause] = hold.days | causes.get(hold.cause, NEVER)
+    return {
         "waiting": Spans.union(hold.days for hold in held if hold.kind != "blocked"),
         "blocked": Spans.union(hold.days for hold in held if hold.kind == "blocked"),
     }
-    return states, flags, causes
 
 
 def _unbatched(facts: Facts, node: Node) -> Layers:
@@ -87,4 +93,9 @@ def _unbatched(facts: Facts, node: Node) -> Layers:
         "untested": Spans.union(assertions.untested(facts, test) for test in tests),
         "passed": extent,
     }
-    return {state: calendar.widen(days & extent) for state, days in states.items()}, {}, causes
+    states = {state: calendar.widen(days & extent) for state, days in states.items()}
+    causes = {cause: days & (states["failed"] - states["missing"]) for cause, days in causes.items()}
+    # A view shows its upstreams' days the moment that they are written, so nothing holds those.
+    behind = NEVER if node.is_live and facts.exists(node) else states["missing"] | (states["stale"] - states["failed"])
+    held = _note_holds(gate.holds(facts, node, behind) if behind else [], causes)
+    return states, held, causes

@@ -1,0 +1,69 @@
+"""Tasks leave their models' days in Airflow's database, so that the calendar page needs no warehouse login."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from airflow.sdk.bases.xcom import BaseXCom
+
+from metadag.execution.calendar import XCOM_KEY, snapshot
+from metadag.execution.run import Run
+from metadag.planning.status import has_status
+from metadag.project.nodes import Node
+
+log = logging.getLogger("metadag")
+
+
+@contextmanager
+def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[str]) -> Iterator[None]:
+    """Publishes when the block ends, however it ends. `rendered` are the nodes that have tasks in this DAG."""
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        try:
+            if node:
+                publish(run, node, context["ti"], rendered, failed)
+        except Exception as error:
+            # The calendar must neither fail a task nor hide why it failed.
+            log.warning("The calendar was not updated: %s", error)
+
+
+def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: bool) -> None:
+    # A historical run overlooks freshness tests, and the calendar must not.
+    facts = replace(run, request=replace(run.request, historical=False)).facts()
+    if ti.map_index >= 0:
+        # After a failed batch the test task does not run, so the batches that follow have to speak for it.
+        failed = failed or bool(facts.history(node).days.where(lambda day: day.status == "writing"))
+        if not failed:
+            return
+    # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
+    silent = rendered if failed else rendered - run.selected
+    ids = {node.id} | (_below(run, node) & silent if silent else set())
+    if models := [snapshot(facts, other) for other in run.project.in_order(ids) if has_status(other)]:
+        _replace(ti, models)
+
+
+def _below(run: Run, node: Node) -> set[str]:
+    """With the other subjects of its tests, and what is below those."""
+    project = run.project
+    found = {node.id} | {subject.id for test in project.tests_of(node) for subject in project.subjects(test)}
+    for other in project.nodes.values():
+        if not found.isdisjoint(other.parents):
+            found.add(other.id)
+    return found
+
+
+def _replace(ti: Any, models: list[dict[str, Any]]) -> None:
+    """Takes this task's last publication away, so that the table does not grow with every run.
+
+    BaseXCom stores the value itself. A custom backend would store a reference that the API server may not follow.
+    """
+    place = {"key": XCOM_KEY, "dag_id": ti.dag_id, "task_id": ti.task_id, "map_index": ti.map_index}
+    earlier = BaseXCom.get_one(**place, run_id=ti.run_id, include_prior_dates=True)
+    BaseXCom.set(**place, run_id=ti.run_id, value={"run": ti.run_id, "models": models})
+    if earlier and earlier["run"] != ti.run_id:
+        BaseXCom.delete(**place, run_id=earlier["run"])

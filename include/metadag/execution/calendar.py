@@ -1,0 +1,56 @@
+"""One model's days in the compact form that the calendar page reads."""
+
+import base64
+import json
+import time
+import zlib
+from datetime import UTC
+from typing import Any
+
+from metadag.periods import Calendar
+from metadag.planning import status
+from metadag.planning.facts import Facts
+from metadag.planning.history import History
+from metadag.project.nodes import Node
+
+XCOM_KEY = "metadag_days"
+
+
+def snapshot(facts: Facts, node: Node) -> dict[str, Any]:
+    """Spans are half-open, in seconds since 1970 on the model's wall clock, so that the page needs no time zones."""
+    calendar = facts.project.calendar(node)
+    return {
+        "id": node.id,
+        "model": node.name,
+        "batched": bool(node.incrementality),
+        "depth": len(facts.project.ancestors(node)),
+        "grain": calendar.grain,
+        "timezone": calendar.timezone,
+        "at": time.time(),
+        "ranges": [
+            [*(_wall(calendar, edge) for edge in days.span), days.state, list(days.flags), days.cause]
+            for days in status.status(facts, node)
+        ],
+        "builds": _builds(calendar, facts.history(node)),
+    }
+
+
+def _wall(calendar: Calendar, instant: int) -> int:
+    return int(calendar.local(instant).replace(tzinfo=UTC).timestamp())
+
+
+def _builds(calendar: Calendar, history: History) -> str:
+    """Columns of small differences, deflated: the page unpacks only those of the model that is asked about."""
+    built = [piece for piece in history.days if piece[2].status == "built"]
+    edges = [_wall(calendar, edge) for start, end, _ in built for edge in (start, end)]
+    columns = {
+        "edges": _differences(edges),
+        "at": _differences([day.at for _, _, day in built]),
+        "rows": [day.rows for _, _, day in built],
+        "run": [day.run for _, _, day in built],
+    }
+    return base64.b64encode(zlib.compress(json.dumps(columns, separators=(",", ":")).encode())).decode()
+
+
+def _differences(numbers: list[int]) -> list[int]:
+    return [number - before for before, number in zip([0, *numbers], numbers, strict=False)]

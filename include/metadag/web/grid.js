@@ -1,0 +1,148 @@
+// The grid. Only the rows and days in sight are in the document, so its cost does not grow with the project.
+
+const [ROW, AXIS, CELL, MARGIN] = [28, 44, 20, 8];
+const grid = byId("grid");
+const view = { models: [], start: 0, end: 0, zoom: "days", scale: CELL, names: 0, choice: null };
+const monthName = new Intl.DateTimeFormat("en", { month: "short", timeZone: "UTC" });
+
+const leftOf = (day) => view.names + MARGIN + (day - view.start) * view.scale;
+const dayAt = (left) => Math.floor((left - view.names - MARGIN) / view.scale) + view.start;
+const clamp = (number, low, high) => Math.max(low, Math.min(high, number));
+
+function across(element, start, end) {
+  Object.assign(element.style, { left: `${leftOf(start)}px`, width: `${(end - start) * view.scale}px` });
+  return element;
+}
+
+// Keeps the newest day in sight if it was, and else the oldest that was.
+function layOut() {
+  const atEnd = grid.scrollLeft + (view.width ?? 0) >= byId("sheet").offsetWidth - CELL || !view.width;
+  const oldest = dayAt(grid.scrollLeft + view.names + MARGIN);
+  view.width = grid.clientWidth;
+  view.names = Math.min(290, Math.round(innerWidth * 0.4));
+  const [room, days] = [view.width - view.names - 2 * MARGIN, Math.max(view.end - view.start, 1)];
+  view.scale = Math.min(CELL, { days: CELL, year: room / Math.min(days, 366), all: room / days }[view.zoom]);
+  document.body.classList.toggle("far", view.scale < CELL);
+  byId("sheet").style.cssText = `--row: ${ROW}px; --axis: ${AXIS}px; --names: ${view.names}px;
+    width: ${Math.floor(leftOf(view.end)) + MARGIN}px; height: ${AXIS + view.models.length * ROW + MARGIN}px`;
+  grid.scrollLeft = atEnd ? grid.scrollWidth : (oldest - view.start) * view.scale;
+  reveal();
+  draw();
+}
+
+function draw() {
+  const start = Math.max(view.start, dayAt(grid.scrollLeft + view.names) - 14);
+  const end = Math.min(view.end, dayAt(grid.scrollLeft + grid.clientWidth) + 14);
+  const top = Math.max(0, Math.floor(grid.scrollTop / ROW) - 6);
+  const inSight = view.models.slice(top, top + Math.ceil(grid.clientHeight / ROW) + 12);
+  byId("axis").replaceChildren(make("div", "name", make("bdi", "", "Model"), "Reported"), ...ticks(start, end));
+  byId("rows").replaceChildren(...inSight.map((model, index) => drawRow(model, top + index, start, end)));
+}
+
+function* ticks(start, end) {
+  const grain = view.scale * 30 < 64 ? "year" : "month";
+  for (let day = start; day < end; ) {
+    const [first, next] = unitOf({ grain }, day);
+    const [date, from, to] = [dateOf(day), Math.max(first, view.start), Math.min(next, view.end)];
+    const words = [grain === "month" && monthName.format(date), date.getUTCFullYear()].filter(Boolean);
+    const fitting = words.slice(0, Math.floor(((to - from) * view.scale) / 32)).join(" ");
+    yield across(make("div", "month", make("span", "", fitting)), from, to);
+    day = next;
+  }
+  for (let day = start; day < end; day++) {
+    const date = dateOf(day);
+    if (view.scale === CELL) {
+      yield across(make("div", date.getUTCDay() % 6 ? "date" : "date weekend", date.getUTCDate()), day, day + 1);
+    } else if (grain === "year" && date.getUTCDate() === 1 && view.scale > 0.4 && day + 15 < end) {
+      yield across(make("div", "date", monthName.format(date)[0]), day, Math.min(day + 30, view.end));
+    }
+  }
+}
+
+function drawRow(model, index, start, end) {
+  const name = make("div", "name", mark(model.look), make("bdi", "", model.model), make("small", "", age(model.at)));
+  name.title = model.model;
+  const row = make("div", "row", name);
+  row.style.top = `${AXIS + index * ROW}px`;
+  for (const run of model.runs.filter((run) => run.end > start && run.start < end)) {
+    const days = across(make("div", `days ${run.look}`), Math.max(run.start, start), Math.min(run.end, end));
+    // From afar a day is thinner than a pixel, and a bad one must not vanish under its neighbour.
+    if (isTrouble(run.look)) days.style.zIndex = 1;
+    row.append(Object.assign(days, { role: "img", title: `${dayLabel(run.start, run.end)}: ${run.look}` }));
+  }
+  if (view.choice?.id === model.id) {
+    row.classList.add("chosen");
+    row.append(across(make("div", "choice"), ...chosen().days));
+  }
+  return row;
+}
+
+function chosen() {
+  const index = view.models.findIndex((model) => model.id === view.choice?.id);
+  if (index < 0) return null;
+  const [model, { anchor, day }] = [view.models[index], view.choice];
+  return { model, index, days: [unitOf(model, Math.min(anchor, day))[0], unitOf(model, Math.max(anchor, day))[1]] };
+}
+
+function choose(model, day, extending) {
+  day = clamp(day, view.start, view.end - 1);
+  view.choice = { id: model.id, day, anchor: extending && view.choice?.id === model.id ? view.choice.anchor : day };
+  reveal();
+  draw();
+}
+
+function reveal() {
+  if (!chosen()) return;
+  const [left, top] = [leftOf(view.choice.day), chosen().index * ROW];
+  grid.scrollLeft = clamp(grid.scrollLeft, left + view.scale + MARGIN - grid.clientWidth, left - view.names - MARGIN);
+  grid.scrollTop = clamp(grid.scrollTop, top + AXIS + ROW - grid.clientHeight, top);
+}
+
+function listenToGrid(onChoice) {
+  const point = (event) => {
+    const box = grid.getBoundingClientRect();
+    const [x, y] = [event.clientX - box.left, event.clientY - box.top];
+    const isInside = y > AXIS && x < grid.clientWidth && y < grid.clientHeight;
+    const model = isInside && view.models[Math.floor((y + grid.scrollTop - AXIS) / ROW)];
+    return { model, day: dayAt(x + grid.scrollLeft), isName: x < view.names };
+  };
+  // A model's name leads to its newest gravest days, wherever they are.
+  const chooseGravest = (model) => {
+    const run = model.runs.findLast((run) => run.look === model.look);
+    choose(model, run && isTrouble(run.look) ? run.start : (model.runs.at(-1)?.end ?? view.end) - 1);
+    if (run && isTrouble(run.look)) choose(model, run.end - 1, true);
+  };
+  let pressed = null;
+  grid.onpointerdown = (event) => {
+    const at = point(event);
+    if (!at.model || event.button) return;
+    pressed = at;
+    grid.setPointerCapture(event.pointerId);
+    // A finger may mean to scroll, so it chooses only when it lifts.
+    if (event.pointerType !== "touch" && !at.isName) choose(at.model, at.day, event.shiftKey);
+  };
+  grid.onpointermove = (event) => {
+    if (pressed && !pressed.isName && event.pointerType !== "touch") choose(pressed.model, point(event).day, true);
+  };
+  grid.onpointerup = (event) => {
+    if (!pressed) return;
+    if (pressed.isName) chooseGravest(pressed.model);
+    else if (event.pointerType === "touch") choose(pressed.model, pressed.day);
+    pressed = null;
+    onChoice();
+  };
+  grid.onpointercancel = () => (pressed = null);
+  grid.onkeydown = (event) => {
+    const step = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] }[event.key];
+    if (!step || !view.models.length) return;
+    event.preventDefault();
+    if (chosen()) {
+      const model = view.models[clamp(chosen().index + step[0], 0, view.models.length - 1)];
+      const [start, end] = unitOf(model, view.choice.day);
+      choose(model, [start - 1, view.choice.day, end][step[1] + 1], event.shiftKey);
+    } else chooseGravest(view.models[0]);
+    onChoice();
+  };
+  grid.onscroll = draw;
+  new ResizeObserver(layOut).observe(grid);
+}

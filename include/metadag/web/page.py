@@ -1,0 +1,31 @@
+"""The calendar as one HTML document."""
+
+import base64
+import hashlib
+import json
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+_SCRIPTS = ("days.js", "grid.js", "panel.js", "app.js")
+
+
+def render(data: dict[str, Any] | None = None) -> str:
+    """With data the page stands alone. Without, it asks the Airflow that serves it."""
+    style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
+    # The browser refuses any other script or style, and any address outside Airflow.
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
+        "img-src data:; connect-src 'self'; base-uri 'none'"
+    )
+    # Escaped, so that no name can end the element that holds it.
+    embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return Template(_read("page.html")).substitute(policy=policy, style=style, script=script, data=embedded)
+
+
+def _read(name: str) -> str:
+    return files("metadag.web").joinpath(name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

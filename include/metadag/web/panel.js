@@ -1,0 +1,117 @@
+// The details of the chosen days, and the form that builds them.
+
+const MOST_LISTED = 6;
+const FLAGS = {
+  empty: "No rows.",
+  adopted: "Adopted: it was built before metadag kept its record.",
+  code_changed: "Built with older model code.",
+};
+const form = byId("trigger");
+
+async function showChoice(source) {
+  const choice = chosen();
+  byId("panel").hidden = !choice;
+  if (!choice) return;
+  const { model, days } = choice;
+  const within = ({ start, end }) => start < days[1] * DAY && end > days[0] * DAY;
+  const ranges = model.ranges.filter(within).sort((a, b) => GRAVITY.indexOf(a.look) - GRAVITY.indexOf(b.look));
+  const facts = make("dl", "");
+  byId("details").replaceChildren(
+    make("h2", "", model.model),
+    make("p", "quiet", dayLabel(...days), model.timezone !== "UTC" && ` (${model.timezone})`),
+    ...ranges.slice(0, MOST_LISTED).map((range) => piece(model, range, ranges.length > 1 && days)),
+    ranges.length > MOST_LISTED ? make("p", "quiet", `and ${ranges.length - MOST_LISTED} more ranges`) : "",
+    ranges.length ? "" : make("p", "piece", "Outside this model's range, or not due when it last reported."),
+    facts,
+  );
+  const fact = (name, ...said) => facts.append(make("dt", "", name), make("dd", "", ...said));
+  try {
+    const builds = (await source.builds(model)).filter(within);
+    if (builds.length) describeBuilds(builds, fact, source);
+  } catch (error) {
+    fact("Rows", error.message);
+  }
+  fact("Reported", moment(model.at));
+}
+
+const moment = (at) => `${isoMinute(at)} UTC, ${age(at)}`;
+
+function piece(model, range, days) {
+  const [start, end] = days ? [Math.max(range.start, days[0] * DAY), Math.min(range.end, days[1] * DAY)] : [];
+  const label = () => {
+    if (model.grain !== "hour") return dayLabel(start / DAY, end / DAY);
+    return [start, end].map((edge) => isoMinute(edge).slice(days[1] - days[0] > 1 ? 5 : 11)).join(" to ");
+  };
+  const isHeld = ["blocked", "waiting"].includes(range.look);
+  const word = isHeld ? `${range.look}, ${range.state}` : range.look;
+  const cause = range.cause ? `${range.cause.replace(/^(the|a|it|days) /, capital)}.` : LOOKS[range.look].means;
+  const flags = range.flags.filter((flag) => flag in FLAGS && flag !== range.look);
+  return make(
+    "div", "piece",
+    make("div", "state", mark(range.look), capital(word), days && make("small", "", label())),
+    make("p", "", cause),
+    ...flags.map((flag) => make("p", "quiet", FLAGS[flag])),
+  );
+}
+
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+function describeBuilds(builds, fact, source) {
+  const newestFirst = builds.toSorted((a, b) => b.at - a.at);
+  const runs = [...new Set(newestFirst.map((build) => build.run).filter(Boolean))];
+  fact("Rows", builds.reduce((sum, build) => sum + build.rows, 0).toLocaleString("en"));
+  if (!runs.length) return;
+  fact(builds.length > 1 ? "Last built" : "Built", moment(newestFirst[0].at));
+  const more = runs.length > 3 && `and ${runs.length - 3} more`;
+  fact(runs.length > 1 ? "By runs" : "By run", ...runs.slice(0, 3).map((run) => make("p", "", runLink(run, source))), more);
+}
+
+// The ledger names a run as dag_id/run_id.
+function runLink(run, source) {
+  const [dag, id] = run.split(/\/(.*)/s);
+  if (dag === "metadag_run") return "metadag run, at a terminal";
+  if (!source.dag) return run;
+  const link = make("a", "", dag === source.dag ? id : run);
+  link.href = `../dags/${encodeURIComponent(dag)}/runs/${encodeURIComponent(id)}`;
+  link.onclick = (event) => {
+    if (parent === window || event.ctrlKey || event.metaKey) return;
+    // The link would open a second Airflow inside this frame, so Airflow's own router is given the address.
+    event.preventDefault();
+    parent.history.pushState(null, "", link.href);
+    parent.dispatchEvent(new PopStateEvent("popstate"));
+  };
+  return link;
+}
+
+function fillForm() {
+  const { model, days } = chosen();
+  form.elements.start_date.value = isoDay(days[0]);
+  form.elements.end_date.value = isoDay(days[1] - 1);
+  // An unbatched model has no days of its own to build, only those of the models above it.
+  form.elements.select.value = `${model.batched ? "" : "+"}${model.model}+`;
+  showCommand();
+}
+
+const conf = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
+
+function showCommand() {
+  const quoted = (text) => (/^[\w.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+  const flags = Object.entries(conf()).map(([key, value]) => `--${key.replace("_", "-")} ${quoted(value)}`);
+  byId("command").textContent = `metadag run ${flags.join(" ")}`;
+  byId("outcome").replaceChildren();
+  form.elements.end_date.min = form.elements.start_date.value;
+  form.querySelector("button").disabled = false;
+}
+
+async function submitForm(source) {
+  const button = form.querySelector("button");
+  button.disabled = true;
+  try {
+    const run = await source.trigger(conf());
+    const paused = source.paused ? ". The DAG is paused: the run starts when you unpause it." : "";
+    byId("outcome").replaceChildren("Queued ", runLink(`${run.dag_id}/${run.dag_run_id}`, source), paused);
+  } catch (error) {
+    byId("outcome").textContent = error.message;
+    button.disabled = false;
+  }
+}

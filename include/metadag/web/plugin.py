@@ -1,0 +1,34 @@
+"""The Airflow plugin. Every Airflow process loads it, so it imports next to nothing."""
+
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from airflow.plugins_manager import AirflowPlugin
+
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{}" stroke-width="2" '
+    'stroke-linecap="round" stroke-linejoin="round"><rect x="3" y="4" width="18" height="17" rx="2"/>'
+    '<path d="M8 2v4M16 2v4M3 9h18M8.5 15l2.5 2.5 4.5-5"/></svg>'
+)
+_LOOK = {
+    "name": "Days",
+    "icon": "data:image/svg+xml," + quote(_ICON.format("#1f2937")),
+    "icon_dark_mode": "data:image/svg+xml," + quote(_ICON.format("#e5e7eb")),
+}
+
+
+class _Routes:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from metadag.web.routes import app
+
+        await app(scope, receive, send)
+
+
+class CalendarPlugin(AirflowPlugin):  # type: ignore[misc]
+    name = "metadag"
+    fastapi_apps: ClassVar = [{"name": "metadag", "app": _Routes(), "url_prefix": "/metadag"}]
+    # The addresses are relative, so that they hold where Airflow is served under a path.
+    external_views: ClassVar = [
+        {**_LOOK, "destination": "nav", "url_route": "days", "href": "metadag/"},
+        {**_LOOK, "destination": "dag", "url_route": "dag-days", "href": "metadag/?dag={DAG_ID}"},
+    ]

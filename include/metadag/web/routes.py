@@ -1,0 +1,42 @@
+"""The calendar's routes. Airflow leaves a plugin's routes open, so each one asks for its right."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.responses import HTMLResponse, JSONResponse
+
+from metadag.web import airflow_private as airflow
+from metadag.web.page import render
+
+app = FastAPI(openapi_url=None, dependencies=[Depends(airflow.get_user)])
+_READER = [Depends(airflow.may_read_dag)]
+
+
+@app.get("/")
+def page() -> HTMLResponse:
+    return HTMLResponse(render())
+
+
+@app.get("/dags")
+def dags(user: Annotated[Any, Depends(airflow.get_user)]) -> list[str]:
+    return airflow.published_dags(user)
+
+
+@app.get("/dags/{dag_id}", dependencies=_READER)
+def days(dag_id: str) -> JSONResponse:
+    """The newest word on each model. Its builds, which are most of the bytes, are fetched when asked for."""
+    newest: dict[str, dict[str, Any]] = {}
+    for task, publication in airflow.publications(dag_id):
+        for model in publication["models"]:
+            if model["id"] not in newest or model["at"] > newest[model["id"]]["at"]:
+                newest[model["id"]] = {**model, "builds": None, "task": task}
+    return JSONResponse({"models": list(newest.values()), "paused": airflow.is_paused(dag_id)})
+
+
+@app.get("/dags/{dag_id}/builds", dependencies=_READER)
+def builds(dag_id: str, task: str, model: str) -> str:
+    for _, publication in airflow.publications(dag_id, task):
+        for found in publication["models"]:
+            if found["id"] == model:
+                return str(found["builds"])
+    raise HTTPException(404, "A newer run has replaced this. Refresh the calendar.")
