@@ -4,14 +4,16 @@ import json
 import logging
 import os
 import runpy
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from metadag.cli import options
+from metadag.cli import options, show
+from metadag.cli.progress import Watcher
 from metadag.execution.run import open_run
 from metadag.sandbox import airflow_home
 from metadag.warehouse.session import Settings, open_session
@@ -28,6 +30,7 @@ from metadag import MetaDag
 given = json.loads(Path(__file__).with_suffix(".json").read_text())
 dag = MetaDag(
     dag_id="metadag_run",
+    default_args=globals().get("callbacks", {}),
     project_config=ProjectConfig(**given["project"]),
     profile_config=ProfileConfig(**given["profile"]),
     execution_config=ExecutionConfig(dbt_executable_path=Path(sys.prefix, "bin", "dbt")),
@@ -42,7 +45,7 @@ def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> list[dict[st
         home = Path(folder)
         with open_session(settings) as session:
             # Bad input and a dead database are reported once, before any task.
-            project = open_run(session, request, session.project.nodes).project
+            opened = open_run(session, request, session.project.nodes)
             session.dbt.call("write_manifest", str(home / "manifest.json"))
             given = {
                 "project": {
@@ -62,12 +65,16 @@ def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> list[dict[st
         os.environ.update({name: value for name, value in settings.env.items() if "AIRFLOW" not in name} | env)
         (home / "dags" / "run.py").write_text(_DAG_FILE)
         (home / "dags" / "run.json").write_text(json.dumps(given, default=str))
-        with _progress(None if verbose else home / "output.log"):
-            for problem in project.problems:
-                logging.getLogger("metadag.check").warning("warning: %s", problem)
-            return task_ends(
-                runpy.run_path(str(home / "dags" / "run.py"))["dag"].test(logical_date=None, run_conf=conf)
-            )
+        with _logs_aside(verbose) as terminal:
+            watcher = Watcher(opened, show.console(terminal, interactive=not verbose))
+            for problem in opened.project.problems_for(opened.selected):
+                watcher.warn(str(problem))
+            with watcher.bar, _noting_interrupts(watcher):
+                dag = runpy.run_path(str(home / "dags" / "run.py"), {"callbacks": watcher.callbacks()})["dag"]
+                if not verbose:
+                    logging.getLogger("metadag").addHandler(watcher)
+                tasks = task_ends(dag.test(logical_date=None, run_conf=conf))
+    return [{**task, "cause": watcher.causes.get((task["task"], task["batch"]))} for task in tasks]
 
 
 def task_ends(dag_run: Any) -> list[dict[str, Any]]:
@@ -83,25 +90,34 @@ def has_failed(tasks: list[dict[str, Any]]) -> bool:
 
 
 @contextmanager
-def _progress(quiet_log: Path | None) -> Iterator[None]:
-    """Everything goes to standard error; with `quiet_log`, all but metadag's own lines go there instead."""
+def _noting_interrupts(watcher: Watcher) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        watcher.interrupted = True
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if watcher.interrupted:
+            # Whatever Airflow or dbt made of it on the way up.
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def _logs_aside(verbose: bool) -> Iterator[TextIO]:
+    """Gives standard error. Whatever else is printed goes there too if verbose, and otherwise nowhere."""
     sys.stdout.flush()
     saved = [os.dup(1), os.dup(2)]
-    with os.fdopen(os.dup(2), "w") as terminal:
-        sink = os.open(quiet_log, os.O_WRONLY | os.O_CREAT) if quiet_log else os.dup(2)
+    with os.fdopen(os.dup(2), "w", errors="replace") as terminal:
+        sink = os.dup(2) if verbose else os.open(os.devnull, os.O_WRONLY)
         for descriptor in (1, 2):
             os.dup2(sink, descriptor)
         os.close(sink)
-        handler = logging.StreamHandler(terminal)
-        handler.addFilter(lambda record: record.name != "metadag.dbt")
-        log = logging.getLogger("metadag")
-        log.setLevel(logging.INFO)
-        if quiet_log:
-            log.addHandler(handler)
         try:
-            yield
+            yield terminal
         finally:
-            log.removeHandler(handler)
             sys.stdout.flush()
             sys.stderr.flush()
             for descriptor, original in enumerate(saved, start=1):

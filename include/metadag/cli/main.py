@@ -2,19 +2,23 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from datetime import date as calendar_date
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from metadag.cli import options as o
+from metadag.cli.init import init
 from metadag.errors import InputError, MetadagError
 
 app = typer.Typer(
     help="Build a dbt project day by day: no day lost, none untested downstream, none computed without need.",
     add_completion=False,
     no_args_is_help=True,
+    context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,
 )
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Airflow's and dbt's logs.")]
@@ -47,7 +51,11 @@ def run(
     conf = _conf(locals())
     from metadag.cli import local_run, show
 
-    tasks = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
+    try:
+        tasks = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
+        raise
     if as_json:
         print(json.dumps({"tasks": tasks}))
     else:
@@ -91,17 +99,28 @@ def status(
     select: o.Select = None,
     vars: o.Vars = None,
     as_of: o.AsOf = None,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the calendar as a web page.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show the state of each day of each model. Writes nothing."""
+    """Show the state of each day of each model. Writes nothing to the warehouse."""
     request = o.request(_conf(locals()))
     from metadag.cli import show
     from metadag.execution import reports
     from metadag.execution.run import open_run
     from metadag.warehouse.session import open_session
+    from metadag.web.page import render
 
     with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
-        report = reports.status(open_run(session, request, session.project.nodes))
+        opened = open_run(session, request, session.project.nodes)
+        report, page = reports.status(opened), render(reports.page(opened)) if html else ""
+    if html:
+        try:
+            html.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {html}: {error.strerror}. Give --html a file in a writable folder."
+            ) from None
+        print(f"Wrote the calendar to {html}.", file=sys.stderr)
     print(json.dumps(report)) if as_json else show.status(report)
 
 
@@ -141,6 +160,9 @@ def check(
     raise typer.Exit(int(any(problem.level == "error" for problem in problems)))
 
 
+app.command()(init)
+
+
 @app.command()
 def demo(
     duckdb: Annotated[bool, typer.Option("--duckdb", help="Use DuckDB even if Postgres is installed.")] = False,
@@ -152,9 +174,22 @@ def demo(
     raise typer.Exit(run_demo(duckdb, verbose))
 
 
+def _one_flag_per_selector(arguments: list[str]) -> Iterator[str]:
+    """dbt takes `-s a b`, and Typer only `-s a -s b`. No command has an argument that b could be taken for."""
+    flag = ""
+    for before, argument in pairwise(["", *arguments]):
+        if argument.startswith("-"):
+            flag = argument
+        elif flag in ("-s", "--select") and before != flag:
+            yield flag
+        yield argument
+
+
 def main() -> None:
+    # A terminal that lacks a letter gets a question mark, not a traceback.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app()
+        app(list(_one_flag_per_selector(sys.argv[1:])), prog_name="metadag")
     except MetadagError as error:
         print(f"metadag: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

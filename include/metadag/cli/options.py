@@ -1,6 +1,7 @@
 """The flags that commands share, and what they open."""
 
 import os
+import re
 import time
 import uuid
 from pathlib import Path
@@ -20,7 +21,7 @@ ProfilesDir = Annotated[
     Option(envvar="DBT_PROFILES_DIR", help="The folder of profiles.yml. Default: this one, the project's, or ~/.dbt."),
 ]
 Target = Annotated[str | None, Option("--target", "-t", envvar="DBT_TARGET", help="The profile's target.")]
-Select = Annotated[list[str] | None, Option("--select", "-s", help="dbt selectors. Quote several, or repeat the flag.")]
+Select = Annotated[list[str] | None, Option("--select", "-s", help="dbt selectors, one or several.")]
 Vars = Annotated[str | None, Option(help="dbt vars, as YAML.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 
@@ -55,4 +56,10 @@ def request(conf: dict[str, Any]) -> "Request":
     from metadag.planning.request import Request, read_conf
 
     now = int(time.time())
-    return Request(f"preview/{uuid.uuid4()}", now, now, read_conf(conf))
+    try:
+        return Request(f"preview/{uuid.uuid4()}", now, now, read_conf(conf))
+    except InputError as error:
+        # The message names conf keys, and here they were typed as flags.
+        keys = r"\b(start_date|end_date|days_max|batch_days|as_of|full_refresh|^date)\b"
+        message = str(error).removeprefix("Bad conf. ")
+        raise InputError(re.sub(keys, lambda key: f"--{key[0].replace('_', '-')}", message)) from None

@@ -1,21 +1,28 @@
 """Reports for the terminal."""
 
 from collections import Counter
-from typing import Any
+from textwrap import indent
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from metadag.cli import strips
+from metadag.execution.batches import REASONS
 from metadag.project.graph import Project
 from metadag.project.problems import Problem
 
-_STYLES = {"passed": "green", "failed": "bold red", "blocked": "red", "error": "bold red", "missing": "dim"}
+_STYLES = {**{look: style for look, (_, style) in strips.LOOKS.items()}, "error": "bold red"}
+_PIPE_WIDTH = 1000
+_MOST_NAMES = 12
 
 
-def console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+def console(file: TextIO | None = None, interactive: bool = True) -> Console:
+    made = Console(file=file, markup=False, highlight=False, emoji=False)
+    made.is_interactive &= interactive
+    return made
 
 
 def table(*headings: str) -> Table:
@@ -30,26 +37,47 @@ def _styled(word: str) -> Text:
 
 
 def _label(days: dict[str, Any]) -> str:
-    return f"{days['first']}..{days['last']}"
+    return str(days["first"]) if days["first"] == days["last"] else f"{days['first']}..{days['last']}"
+
+
+def _print_table(rows: Table) -> None:
+    """A pipe has no width, and grep needs each row on one line."""
+    out = console()
+    if not out.is_terminal:
+        out.width = _PIPE_WIDTH
+    out.print(rows)
 
 
 def plan(report: dict[str, Any]) -> None:
-    rows = table("Model", "Days", "Reason")
+    rows = table("Model", "Days", "Reason", "Why")
     for model in report["models"]:
         for batch in model["batches"]:
-            rows.add_row(model["model"], _label(batch), batch["reason"])
+            rows.add_row(model["model"], _label(batch), _styled(batch["reason"]), REASONS[batch["reason"]])
         for held in model["held"]:
-            rows.add_row(model["model"], _label(held), _styled(held["state"]) + f": {held['cause']}")
-    console().print(rows if rows.row_count else "No batch to build.")
+            rows.add_row(model["model"], _label(held), _styled(held["state"]), held["cause"])
+    if rows.row_count:
+        _print_table(rows)
+    counts = [len(model["batches"]) for model in report["models"] if model["batches"]]
+    console().print(f"{sum(counts)} batch(es) of {len(counts)} model(s) to build." if counts else "No batch to build.")
 
 
 def status(report: dict[str, Any]) -> None:
+    out = console()
+    if not any(model["ranges"] for model in report["models"]):
+        out.print("No model has a day that is due.")
+        return
+    for line in strips.draw(report["models"], out.width):
+        out.print(line, soft_wrap=True)
     rows = table("Model", "Days", "State", "Notes")
     for model in report["models"]:
         for days in model["ranges"]:
-            notes = "; ".join(filter(None, [*days["flags"], days["cause"]]))
-            rows.add_row(model["model"], _label(days), _styled(days["state"]), notes)
-    console().print(rows if rows.row_count else "No model has a day that is due.")
+            if days["state"] != "passed" or "code_changed" in days["flags"]:
+                notes = ": ".join(filter(None, [", ".join(days["flags"]), days["cause"]]))
+                rows.add_row(model["model"], _label(days), _styled(days["state"]), notes)
+    if rows.row_count:
+        _print_table(rows)
+    else:
+        out.print("\nEvery due day has passed.")
 
 
 def problems(project: Project, found: list[Problem]) -> None:
@@ -61,12 +89,25 @@ def problems(project: Project, found: list[Problem]) -> None:
 
 
 def tasks(finished: list[dict[str, Any]]) -> None:
-    states = Counter(task["state"] for task in finished)
+    out, states = console(), Counter(task["state"] for task in finished)
+    by_cause: dict[str, list[str]] = {}
     for task in finished:
         if task["state"] == "failed":
-            console().print(_styled("failed") + f" {task['task']} {task['batch'] or ''}", soft_wrap=True)
+            cause = task["cause"] or "Run again with --verbose to see why."
+            by_cause.setdefault(cause, []).append(" ".join(filter(None, [task["task"], task["batch"]])))
+    out.print()
+    for cause, names in by_cause.items():
+        out.print(Text("Failed: ", "bold red") + _some(names), indent(cause, "  "), "", sep="\n", soft_wrap=True)
+    if behind := [task["task"] for task in finished if task["state"] == "upstream_failed"]:
+        out.print(Text("Not run, behind a failure: ", "yellow") + _some(behind), soft_wrap=True)
     batches = sum(bool(task["batch"]) and task["state"] == "success" for task in finished)
-    console().print(
-        f"{states['success']} task(s) succeeded, {batches} of them batches. "
-        f"{states['failed']} failed, and {states['upstream_failed']} did not run behind a failure."
+    out.print(
+        f"{states['success']} task(s) succeeded, {batches} of them batches. {states['failed']} failed.",
+        style="bold",
+        soft_wrap=True,
     )
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

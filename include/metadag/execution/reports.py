@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from metadag.execution.calendar import snapshot
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import Calendar, Span
@@ -37,3 +38,9 @@ def status(run: Run) -> dict[str, Any]:
         ]
         models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges})
     return {"models": models}
+
+
+def page(run: Run) -> dict[str, Any]:
+    """What the calendar page shows. Unlike the reports above, its form is private."""
+    facts, nodes = Preview(run).facts(), filter(states.has_status, run.project.in_order(run.selected))
+    return {"project": run.project.name, "models": [snapshot(facts, node) for node in nodes]}
