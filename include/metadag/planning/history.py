@@ -91,6 +91,8 @@ class History:
     look: Mapping[str, Any] | None = None
     """What the last look at a watched source found."""
     announced: int = 0
+    announced_saw: Seen = field(default_factory=dict)
+    """The upstream writes that the last asset event covered."""
     outside: bool = False
     """The relation exists, but something else builds it. Observed, never stored."""
 
@@ -126,7 +128,7 @@ class History:
                     self._set(start, end, Day(write=self.head, seq=self.head, run=event.run, at=event.at))
                     self.last_write = self.head
             case "announced":
-                self.announced = self.head
+                self.announced, self.announced_saw = self.head, detail.get("saw", {})
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:
