@@ -32,9 +32,23 @@ def some_run(world, rng):
     return world.tasks({"batch_days": rng.choice([None, 2])}, selected)
 
 
+def upset_loaders(world, rng):
+    today = world.clock - world.clock % DAY
+    if rng.random() < 0.3:
+        world.withhold("watched", rng.randrange(START, world.clock, DAY), rng.choice([0, 1, 1, 3, 60]))
+    if world.withheld["late"]:
+        if rng.random() < 0.4:
+            world.deliver("late")
+    elif rng.random() < 0.4:
+        # A day that arrives after its successor is only looked for within retry_empty_days. An outage has no limit.
+        is_patient = world.project.nodes["staged"].batching.retry_empty_days == 60
+        world.withhold("late", today, rng.choice([1, 2, 60]) if is_patient else 60)
+
+
 def live(world, rng):
     world.crash_rate, world.spoil_rate = rng.choice([0, 0.01, 0.05]), rng.choice([0, 0.1])
     for _ in range(rng.randint(3, 9)):
+        upset_loaders(world, rng)
         world.advance(rng.choice([0, 1, 1, 1, 4]))
         for _ in range(rng.choice([0, 1, 2])):
             world.restate("watched", rng.randrange(START, world.clock, 8 * 3600))
@@ -44,6 +58,9 @@ def live(world, rng):
             if next(run, "ended"):
                 runs.remove(run)
     world.crash_rate = world.spoil_rate = 0
+    # The watched source may keep its gap, so some days are empty for good.
+    for source in rng.choice([["late"], ["late", "watched"]]):
+        world.deliver(source)
     batched = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
     if batched and rng.random() < 0.2:
         world.tables.pop(rng.choice(batched), None)

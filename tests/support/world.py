@@ -34,12 +34,26 @@ def node(name, role, parents=(), **fields):
     return Node(name, name, resource, role, parents=tuple(parents), key=name, relation=relation, **fields)
 
 
+def watched():
+    return node("watched", Role.SOURCE, watch=Watch(loaded_at_column="at"))
+
+
+def batched(name, parents, **incrementality):
+    meta = Incrementality(**{"start_date": day_name(START), **incrementality})
+    return node(name, Role.BATCHED, parents, incrementality=meta)
+
+
 def random_project(rng):
-    nodes = [node("watched", Role.SOURCE, watch=Watch(loaded_at_column="at")), node("plain", Role.SOURCE)]
+    # An unwatched source's late days are noticed only where they come out empty, so one model reads it day for day.
+    staged = batched("staged", ["late"], days_max=rng.randint(1, 5), retry_empty_days=rng.choice([0, 2, 60]))
+    nodes = [node("late", Role.SOURCE), node("plain", Role.SOURCE), staged, watched()]
+    nodes[1:] = rng.sample(nodes[1:], 3)
     tests = []
     for index in range(rng.randint(2, 7)):
         name = f"m{index}"
-        parents = sorted({rng.choice(nodes[-3:]).id, rng.choice(nodes).id} if rng.random() < 0.4 else {nodes[-1].id})
+        parents = sorted(
+            {rng.choice(nodes[-3:]).id, rng.choice(nodes[1:]).id} if rng.random() < 0.4 else {nodes[-1].id}
+        )
         role = rng.choice([Role.BATCHED] * 4 + [Role.VIEW, Role.STORED, Role.EPHEMERAL])
         fields = {"testing": Testing(days_max=rng.randint(1, 4))}
         if role is Role.BATCHED:
@@ -64,20 +78,21 @@ def random_project(rng):
 class World:
     """It is the ledger, the tables and dbt of a `Site`. Rows are digests of all that they were computed from."""
 
-    def __init__(self, project, rng):
+    def __init__(self, project, rng, days=90):
         self.project, self.rng = project, rng
         self.clock = START + 3 * DAY + 7 * 3600
         self.tables = {}
-        self.sources = {name: {} for name in ("watched", "plain")}
+        self.sources = {name: {} for name in ("watched", "plain", "late")}
+        self.withheld = {name: set() for name in self.sources}
         self.loads = []
         self.histories = {}
         self.passed = set()
         self.builds = []
         self.crash_rate = self.spoil_rate = 0
         self.runs = 0
-        # Both sources hold every hour's row from the start. Only those before the clock can be read.
+        # The sources hold every row from the start. Only those before the clock, and not withheld, can be read.
         for rows in self.sources.values():
-            rows.update(dict.fromkeys(range(START - 3 * DAY, START + 90 * DAY, 8 * 3600), 0))
+            rows.update(dict.fromkeys(range(START - 3 * DAY, START + days * DAY, 8 * 3600), 0))
         self.arrived = self.clock
 
     def advance(self, days):
@@ -89,6 +104,18 @@ class World:
         self.sources[source][at] += 1
         if source == "watched":
             self.loads.append(at)
+
+    def withhold(self, source, first, days):
+        """Takes whole days out of a source, until `deliver`."""
+        self._toggle(source, {at for at in self.sources[source] if first <= at < first + days * DAY})
+
+    def deliver(self, source):
+        self._toggle(source, set())
+
+    def _toggle(self, source, withheld):
+        if source == "watched":
+            self.loads += sorted(withheld ^ self.withheld[source])
+        self.withheld[source] = withheld
 
     def _may_crash(self):
         if self.rng.random() < self.crash_rate:
@@ -129,7 +156,7 @@ class World:
     def rows(self, node, tables=None):
         tables = self.tables if tables is None else tables
         if node.role is Role.SOURCE:
-            found = self.sources[node.id].items()
+            found = [(at, value) for at, value in self.sources[node.id].items() if at not in self.withheld[node.id]]
             return {Row(at, at + 1, (node.id, at, value), False) for at, value in found if at < self.clock}
         return self._input(node, tables) if node.is_live else tables.get(node.id, set())
 
@@ -188,7 +215,7 @@ class World:
 
     # Airflow
 
-    def tasks(self, conf=None, selected=None, **kind):
+    def tasks(self, conf=None, selected=None, most_tasks=None, **kind):
         """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
         self.runs += 1
         request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
@@ -206,7 +233,7 @@ class World:
         for node in self.project.nodes.values():
             ok = not (unpassed if node.wait_for_tests == "all" else unbuilt).intersection(node.parents)
             if ok and node.id in selected and node.role is Role.BATCHED:
-                ok, planned = attempt(batches.plan, node, self.rng.choice([2, 1024]))
+                ok, planned = attempt(batches.plan, node, most_tasks or self.rng.choice([2, 1024]))
                 for batch in self.rng.sample(planned, len(planned)):
                     yield
                     ok &= attempt(batches.build, node, batches.Batch.from_json(batch.to_json()))[0]

@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Any
 
 from metadag.errors import InputError
-from metadag.periods import DAWN, DUSK, NEVER, Calendar, Span, Spans
+from metadag.periods import DUSK, NEVER, Calendar, Span, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts, onwards
 from metadag.planning.gate import Hold, holds
+from metadag.planning.history import History
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
@@ -77,10 +78,24 @@ def _needs(facts: Facts, node: Node) -> Iterator[tuple[str, Spans]]:
     if meta.lookback:
         # Provisional days older than the lookback are those that an outage made it miss.
         yield "lookback", _recent(facts, node, meta.lookback + 1) | facts.days(node, lambda day: day.provisional)
-    filled = facts.days(node, lambda day: day.rows)
-    today = calendar.floor(request.now(calendar))
-    since = min(calendar.add_days(today, -meta.retry_empty_days), filled.end if filled else DAWN)
-    yield "empty", facts.days(node, lambda day: not day.rows) & Spans.between(calendar.ceil(since), DUSK)
+    since = calendar.add_days(calendar.floor(request.now(calendar)), -meta.retry_empty_days)
+    recent = facts.days(node, lambda day: not day.rows) & Spans.between(calendar.ceil(since), DUSK)
+    yield "empty", recent | _empty_at_the_end(facts.history(node))
+
+
+def _empty_at_the_end(history: History) -> Spans:
+    """Empty days that had no row after them when they were last tried, so their loader may just have been down.
+
+    Rows that another run adds later must not settle them: that run may have failed on these days, or skipped them.
+    """
+    spans, first_seq, runs = [], history.head + 1, set()
+    for start, end, day in reversed(history.days.pieces):
+        if day.rows:
+            first_seq = min(first_seq, day.seq)
+            runs.add(day.run)
+        elif day.status == "built" and day.seq < first_seq and day.run not in runs:
+            spans.append((start, end))
+    return Spans(spans)
 
 
 def _recent(facts: Facts, node: Node, units: int) -> Spans:
