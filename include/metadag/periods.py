@@ -147,7 +147,9 @@ class Calendar:
     def floor(self, instant: int) -> int:
         local = self.local(instant)
         if self.grain == "hour":
-            return instant - local.minute * 60 - local.second
+            # Where the clocks change by half an hour, that half joins the hour before it.
+            past = local.minute * 60 + local.second
+            return self.floor(instant - past) if past else instant
         month = 1 if self.grain == "year" else local.month
         return self.instant(datetime(local.year, month, local.day if self.grain == "day" else 1))
 
@@ -157,7 +159,7 @@ class Calendar:
     def shift(self, instant: int, units: int) -> int:
         """The start of the unit that lies `units` after the one that holds the instant."""
         if self.grain == "hour":
-            return self.floor(self.floor(instant) + units * HOUR)
+            return self.floor(self.floor(instant) + units * HOUR + HOUR // 2)
         local = self.local(instant)
         if self.grain == "day":
             return self.instant(datetime.combine(local.date() + timedelta(days=units), time()))

@@ -1,6 +1,7 @@
 """From an Airflow run to a Request, and the trigger form."""
 
 import time
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Param
@@ -36,6 +37,9 @@ def read_request(context: Any, shadowed: frozenset[str]) -> Request:
         start, asked_at = run.data_interval_start, run.data_interval_end
         # A cron string gives an interval of no length. Its run stands for the time since the firing before.
         since = start if start < asked_at else previous_firing(dag, asked_at)
+        if since == asked_at:
+            # A firing in the hour that the clocks skip is given as its own predecessor.
+            since = previous_firing(dag, asked_at - timedelta(seconds=1))
         interval = (int(since.timestamp()), int(asked_at.timestamp())) if since else None
         following = next_firing(dag, start, asked_at)
         historical = backfill or bool(following and following.timestamp() <= clock)
