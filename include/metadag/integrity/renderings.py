@@ -1,0 +1,98 @@
+"""Reads back from a DAG which task builds each node and which runs each test."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from metadag.airflow.operators import Duty, MetaFreshnessOperator, MetaTestOperator
+from metadag.project.graph import Project
+from metadag.project.manifest import load_manifest, read_project
+from metadag.project.nodes import Kind
+from metadag.warehouse.process import interpreter_of
+from metadag.warehouse.session import Session, Settings, open_session
+
+
+@dataclass
+class Rendering:
+    """The tasks of one MetaDag or MetaTaskGroup, by dbt's unique ids."""
+
+    dag: Any
+    project: Project
+    builders: dict[str, list[Any]] = field(default_factory=dict)
+    testers: dict[str, list[Any]] = field(default_factory=dict)
+
+
+def duty_of(task: Any) -> Duty | None:
+    duty = task.partial_kwargs.get("duty") if task.is_mapped else getattr(task, "duty", None)
+    return duty if isinstance(duty, Duty) else None
+
+
+def find_renderings(dag: Any) -> list[Rendering]:
+    by_scope: dict[int, list[tuple[Any, Duty]]] = defaultdict(list)
+    for task in dag.tasks:
+        if duty := duty_of(task):
+            by_scope[id(duty.scope)].append((task, duty))
+    return [_read(dag, tasks) for tasks in by_scope.values()]
+
+
+def _read(dag: Any, tasks: list[tuple[Any, Duty]]) -> Rendering:
+    sample, scope = next((task, duty.scope) for task, duty in tasks if not task.is_mapped)
+    project = _from_manifest(sample.manifest_filepath) if sample.manifest_filepath else None
+    excluded: set[str] = set()
+    if project is None or scope.exclude:
+        # Only dbt reads selectors as the tasks will.
+        with _open(sample) as session:
+            project = project or session.project
+            excluded = session.select(scope.exclude) if scope.exclude else set()
+    rendering = Rendering(dag, project)
+    for task, duty in tasks:
+        if duty.node and not isinstance(task, MetaTestOperator | MetaFreshnessOperator):
+            rendering.builders.setdefault(duty.node, []).append(task)
+        for test in _tests_run_by(task, duty, project):
+            if test not in excluded:
+                rendering.testers.setdefault(test, []).append(task)
+    for unit in project.unit_tests:
+        if unit.model in rendering.builders and unit.id not in excluded:
+            rendering.testers[unit.id] = rendering.builders[unit.model]
+    return rendering
+
+
+def _tests_run_by(task: Any, duty: Duty, project: Project) -> list[str]:
+    if duty.test:
+        return [duty.test]
+    checks_freshness = isinstance(task, MetaFreshnessOperator)
+    if duty.node not in project.nodes or not (checks_freshness or duty.then_test or isinstance(task, MetaTestOperator)):
+        return []
+    return [
+        test.id
+        for test in project.tests_of(project.nodes[duty.node])
+        if test.id not in duty.scope.tests_apart and (test.kind is Kind.SOURCE_FRESHNESS) == checks_freshness
+    ]
+
+
+@cache
+def _from_manifest(path: Any) -> Project:
+    return read_project(load_manifest(path))
+
+
+@contextmanager
+def _open(task: Any) -> Iterator[Session]:
+    """Parses the task's dbt project. A profile mapping gets mock values, so that no connection is needed."""
+    profile = task.profile_config
+    with profile.ensure_profile(use_mock_values=True) as (profiles_file, _):
+        settings = Settings(
+            project_dir=Path(task.project_dir).resolve(),
+            profiles_dir=profiles_file.absolute().parent,
+            profile=profile.profile_name,
+            target=profile.target_name,
+            vars=task.vars or {},
+            env={**os.environ, **{name: str(value) for name, value in (task.env or {}).items()}},
+            python=interpreter_of(str(task.dbt_executable_path)),
+        )
+        with open_session(settings) as session:
+            yield session
