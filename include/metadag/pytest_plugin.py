@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("metadag_dags", "check the DAGs in this folder")
     for name, meaning in _LISTS.items():
         group.addoption(f"--metadag-{name}", action="append", metavar="NAME", help=f"{meaning}; may be repeated")
-        parser.addini(f"metadag_{name}", f"each entry is {meaning}", type="args")
+        parser.addini(f"metadag_{name}", f"each entry is {meaning}", type="args")  # type: ignore[maybe-unrecognized-str-typeform]
 
 
 # First, so that -k and --deselect apply to the checks too.
@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config
 
 
 class DagFolder(pytest.Collector):
-    def collect(self) -> Iterator["Check"]:
+    def collect(self) -> Iterator[pytest.Item]:
         return (Check.from_parent(self, name=check) for check in CHECKS)
 
     @cached_property
