@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 
+from metadag.execution.links import link_readers
 from metadag.execution.run import Run
 from metadag.project.nodes import Node
 
@@ -19,4 +20,5 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
             look, days = run.site.tables.look(source, last, run.request.clock)
             run.record(source, [("loaded", {"look": {**look, "clears": run.request.clears}, "days": days.items})])
         if days:
+            link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

@@ -1,6 +1,6 @@
 """Bringing the ledger into line with what a batched model's table really holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from metadag.periods import ALWAYS, Spans
@@ -44,10 +44,10 @@ def full_refresh(facts: Facts, node: Node) -> Iterator[Draft]:
         yield "lost", {"days": (history.days.where(lambda _: True) & ALWAYS).items, "full_refresh": True}
 
 
-def links(facts: Facts, node: Node) -> Iterator[Draft]:
+def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Draft]:
     """Starts to follow upstreams that built days have no record of. Only writes from this run on will count."""
     history, saw = facts.history(node), {}
-    for origin in facts.project.origins(node):
+    for origin in origins or facts.project.origins(node):
         if origin.key not in history.baseline and any(
             day.status == "built" and origin.key not in day.saw for _, _, day in history.days
         ):
