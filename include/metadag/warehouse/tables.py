@@ -13,6 +13,8 @@ from metadag.warehouse.session import Session
 
 # Rows may be committed this long after the time in their loaded_at column and still be noticed.
 OVERLAP = timedelta(days=1)
+# Placeholders such as 0001-01-01 and 9999-12-31 are no days, and calendar arithmetic overflows on them.
+_REAL_DAYS = Spans([(int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1899, 2901))])
 
 
 class Tables:
@@ -35,14 +37,15 @@ class Tables:
     def count_rows(self, node: Node, days: Spans = ALWAYS) -> dict[int, int]:
         """By the start of each unit that has any."""
         column = self.column(node, node.date_column)
-        sql = f"select {column.bucket}, count(*) from {node.table.sql} where {column.within(days)} group by 1"
+        within = column.within(days & _REAL_DAYS)
+        sql = f"select {column.bucket}, count(*) from {node.table.sql} where {within} group by 1"
         counts: Counter[int] = Counter()
         for bucket, rows in self._session.query(sql):
             counts[column.unit_of(bucket)] += rows
         return counts
 
     def has_rows(self, node: Node, days: Spans) -> bool:
-        within = self.column(node, node.date_column).within(days)
+        within = self.column(node, node.date_column).within(days & _REAL_DAYS)
         return bool(self._session.query(f"select 1 from {node.table.sql} where {within} limit 1"))
 
     def look(self, source: Node, last: Mapping[str, Any] | None, clock: int) -> tuple[dict[str, Any], Spans]:
@@ -62,13 +65,17 @@ class Tables:
             return {"mark": None, "tail": {}}, Spans()
 
         def after(text: str | None, margin: timedelta = timedelta()) -> str:
-            return f"{loaded.name} > {loaded.literal(datetime.fromisoformat(text) - margin)}" if text else "1 = 1"
+            # With the bound itself, or a column of dates would overlap by nothing.
+            operator = ">=" if margin else ">"
+            return (
+                f"{loaded.name} {operator} {loaded.literal(datetime.fromisoformat(text) - margin)}" if text else "1 = 1"
+            )
 
         before = last["mark"] if last else mark
         tests = (after(mark, OVERLAP), after(before, OVERLAP), after(before))
         rows = self._session.query(
             f"select {column.bucket}, {', '.join(f'count(case when {test} then 1 end)' for test in tests)} "
-            f"from {table} where ({tests[0]} or {tests[1]}) and not {after(mark)} and {column.name} is not null "
+            f"from {table} where ({tests[0]} or {tests[1]}) and not {after(mark)} and {column.within(_REAL_DAYS)} "
             "group by 1"
         )
         changed = [bucket for bucket, _, then, new in rows if last and (new or then != last["tail"].get(bucket, 0))]
