@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from metadag.errors import MetadagError
 
 if TYPE_CHECKING:
-    from metadag.airflow.factory import MetaDag, MetaTaskGroup
+    from metadag.airflow.factory import MetaDag, MetaTaskGroup, build_dags
 
-__all__ = ["MetaDag", "MetaTaskGroup", "MetadagError"]
+__all__ = ["MetaDag", "MetaTaskGroup", "MetadagError", "build_dags"]
 
 
 def __getattr__(name: str) -> Any:

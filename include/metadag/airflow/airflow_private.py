@@ -13,12 +13,30 @@ def most_mapped_tasks() -> int:
     return int(conf.getint("core", "max_map_length"))
 
 
+def connect(upstream: Any, task: Any) -> None:
+    """`set_upstream` hashes the ids of all tasks for each edge, which is quadratic in the size of the DAG."""
+    upstream.downstream_task_ids.add(task.task_id)
+    task.upstream_task_ids.add(upstream.task_id)
+
+
+def withdraw(task: Any) -> None:
+    """Takes a task out of its DAG and group, until `restore`."""
+    del task.dag.task_dict[task.task_id], task.task_group.children[task.task_id]
+    task.dag.task_group.used_group_ids.remove(task.task_id)
+    task.task_group = None
+
+
+def restore(task: Any, group: Any) -> None:
+    group.add(task)
+    task.dag.add_task(task)
+
+
 def previous_firing(dag: Any, moment: datetime) -> datetime | None:
     """None for a timetable that cannot tell."""
     timetable = coerce_to_core_timetable(dag.timetable)
-    parts = [part for part in getattr(timetable, "_timetables", [timetable]) if hasattr(part, "_get_prev")]
     # Asset-or-time schedules wrap the timetable that has the times.
-    parts += [inner for inner in [getattr(timetable, "timetable", None)] if hasattr(inner, "_get_prev")]
+    timetable = getattr(timetable, "timetable", timetable)
+    parts = [part for part in getattr(timetable, "_timetables", [timetable]) if hasattr(part, "_get_prev")]
     return max((part._get_prev(instance(moment)) for part in parts), default=None)
 
 
@@ -29,3 +47,11 @@ def next_firing(dag: Any, start: datetime, end: datetime) -> datetime | None:
         restriction=TimeRestriction(instance(start), dag.end_date, catchup=True),
     )
     return info.run_after if info else None
+
+
+def serialized(dag: Any) -> dict[str, Any]:
+    """The DAG in the form that Airflow hashes to tell a new version."""
+    from airflow.models.serialized_dag import SerializedDagModel
+    from airflow.serialization.serialized_objects import LazyDeserializedDAG
+
+    return dict(SerializedDagModel._sort_serialized_dag_dict(LazyDeserializedDAG.from_dag(dag).data)["dag"])

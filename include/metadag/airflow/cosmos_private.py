@@ -1,15 +1,72 @@
 """Every use of Cosmos's internals."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from cosmos import converter
 from cosmos.airflow.graph import create_task_metadata, create_test_task_metadata
-from cosmos.constants import ExecutionMode, TestIndirectSelection
+from cosmos.constants import DbtResourceType, ExecutionMode, TestIndirectSelection
 from cosmos.converter import DbtToAirflowConverter, airflow_kwargs, specific_kwargs
-from cosmos.dbt.graph import DbtNode
+from cosmos.dbt.graph import DbtGraph, DbtNode
+from cosmos.operators.base import AbstractDbtBase
 
-__all__ = ["DbtNode", "DbtToAirflowConverter", "airflow_kwargs", "specific_kwargs"]
+from metadag.replacing import replaced
+
+__all__ = ["DbtNode", "airflow_kwargs", "specific_kwargs"]
+
+# Those of the local operators are spelt out, because importing them is slow and only a running task needs them.
+OPERATOR_ARGUMENTS = frozenset(inspect.getfullargspec(AbstractDbtBase.__init__).args) - {"self"} | {
+    *("profile_config", "invocation_mode", "install_deps", "copy_dbt_packages", "manifest_filepath", "callback"),
+    *("callback_args", "should_store_compiled_sql", "should_upload_compiled_sql", "dbt_runner_callbacks"),
+    *("full_refresh", "on_warning_callback"),
+}
+
+
+def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[str, DbtNode]], None]) -> Any:
+    """Runs Cosmos's converter on a manifest that was read already. `narrow` may remove selected nodes."""
+
+    class Graph(DbtGraph):
+        filtered_nodes: dict[str, DbtNode]
+
+        def _load_manifest_from_file(self, path: Any) -> Any:
+            return manifest or super()._load_manifest_from_file(path)
+
+        def load(self, *args: Any, **kwargs: Any) -> None:
+            super().load(*args, **kwargs)
+            # Cosmos would work out a task for each test, only to drop it.
+            selected = self.filtered_nodes.items()
+            self.filtered_nodes = {id: node for id, node in selected if node.resource_type != DbtResourceType.TEST}
+            narrow(self.filtered_nodes)
+            self.tests = {id: node for id, node in selected if node.resource_type == DbtResourceType.TEST}
+
+    with replaced(converter, DbtGraph=Graph):
+        made = DbtToAirflowConverter(**options)
+    made.dbt_graph.filtered_nodes |= made.dbt_graph.tests
+    return made
+
+
+def task_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What the converter would give each task, found without reading the project."""
+
+    class Graph(DbtGraph):
+        def load(self, *args: Any, **kwargs: Any) -> None:
+            pass
+
+    class Converter(DbtToAirflowConverter):
+        def _add_dbt_project_hash_to_dag_docs(self, dag: Any) -> None:
+            pass
+
+    with replaced(converter, DbtGraph=Graph, build_airflow_graph=lambda task_args, **_: task_args):
+        return dict(Converter(**options).tasks_map)
+
+
+def operator(name: str, task_id: str, arguments: Mapping[str, Any]) -> Any:
+    """One of Cosmos's local operators, outside any DAG."""
+    return getattr(import_module("cosmos.operators.local"), name)(task_id=task_id, **arguments)
 
 
 def build_task(node: DbtNode, task_args: dict[str, Any], render: Any, in_group: bool, on_warning: Any) -> Any:

@@ -1,23 +1,22 @@
-"""Makes the tasks of the nodes that Cosmos selected, and the edges between them."""
+"""Decides the tasks of the nodes that Cosmos selected, and the edges between them."""
 
 import hashlib
-import inspect
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import AssetAlias, BaseOperator, TaskGroup
+from airflow.sdk import TaskGroup
 from cosmos.constants import SourceRenderingBehavior, TestBehavior
 
-from metadag.airflow import cosmos_private, operators
+from metadag.airflow import airflow_private, operators
 from metadag.airflow.cosmos_private import DbtNode
-from metadag.airflow.operators import Duty, Scope
-from metadag.errors import InputError
+from metadag.airflow.duties import Duty, Scope
+from metadag.airflow.recipes import Maker, Recipe
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
-_AIRFLOW_ARGUMENTS = frozenset(inspect.signature(BaseOperator.__init__).parameters)
 _BUILDERS = {
     "model": operators.MetaRunOperator,
     "seed": operators.MetaSeedOperator,
@@ -32,7 +31,6 @@ class Offer:
 
     node: DbtNode
     group: Any
-    task_args: dict[str, Any]
     custom: Any = None
     """What the user's own converter made of it."""
 
@@ -50,24 +48,28 @@ class Tasks:
 
 @dataclass
 class Layout:
-    dag: Any
+    maker: Maker
     group: Any
     project: Project
     offers: dict[str, Offer]
     listed: dict[str, DbtNode]
     """Every node that Cosmos knows, tests included."""
-    render: Any
-    on_warning: Any
     shadowed_params: frozenset[str]
+    elsewhere: Mapping[str, str | None]
+    """The nodes that a sister DAG builds, with its cron string."""
+    early: Mapping[str, Any]
+    """Tasks that were made before the rest, by id."""
 
     def __post_init__(self) -> None:
+        self.dag, self.render = self.maker.dag, self.maker.render
         self.tasks: dict[str, Tasks] = {}
         self.test_tasks: dict[str, Any] = {}
+        self.recipes: dict[str, Recipe] = {}
         self._passed_through: dict[str, list[Any]] = {}
+        self._sensors: dict[str, Any] = {}
         self._apart = [test for test in self.project.tests.values() if self._has_own_task(test)]
         exclude = " ".join(self.render.exclude)
         self._scope = Scope(frozenset(self.offers), frozenset(t.id for t in self._apart), exclude, self.shadowed_params)
-        self._alias = AssetAlias(operators.ASSET_ALIAS)
         self._tested = {
             id for test in self.project.tests.values() if not self._is_detached(test) for id in test.parents
         }
@@ -82,7 +84,7 @@ class Layout:
             self.test_tasks[test.id] = self._own_task(test)
         for node in self.project.in_order(self.tasks):
             for task in self.tasks[node.id].first:
-                _follow(task, self._awaited(node))
+                _follow(task, [*self._awaited(node), *self._waits_on_sisters(node)])
 
     def _is_detached(self, test: Assertion) -> bool:
         return len(test.parents) > 1 and self.render.should_detach_multiple_parents_tests
@@ -94,48 +96,42 @@ class Layout:
         alone = len(subjects) > 1 or test.id in self.project.named_tests or self._is_detached(test)
         return alone and test.id in self.listed and any(subject.id in self.offers for subject in subjects)
 
+    def _make(self, recipe: Recipe, name: str, group: Any) -> Any:
+        name = self._legal(name, recipe.duty.test or recipe.node.unique_id, group)
+        if task := self.early.get(group.child_id(name)):
+            airflow_private.restore(task, group)
+        else:
+            task = self.maker.make(recipe, name, group)
+        self.recipes[task.task_id] = recipe
+        return task
+
     def _batched(self, node: Node, offer: Offer) -> Tasks:
-        group = self._group(node, offer)
-        stock = cosmos_private.build_task(offer.node, offer.task_args, self.render, True, self.on_warning)
-        arguments = self._arguments(node, stock)
-        if arguments.get("full_refresh") not in (None, False):
-            raise InputError(
-                f"The operator argument full_refresh would make each batch of {node.name} erase the others. "
-                "Remove it, and trigger a run with the conf full_refresh instead."
-            )
-        place = {"dag": self.dag, "task_group": group}
+        group, meta = self._group(node, offer), node.batching
         duty = Duty(self._scope, node.id, batched=True)
-        quiet = {key: value for key, value in arguments.items() if key not in ("outlets", "do_xcom_push")}
-        plan = operators.MetaPlanOperator(task_id="plan", duty=duty, do_xcom_push=True, **place, **quiet)
-        airflow = {key: value for key, value in quiet.items() if key in _AIRFLOW_ARGUMENTS}
-        dbt = {key: value for key, value in quiet.items() if key not in airflow}
-        airflow |= {
-            "trigger_rule": "all_success",
-            "map_index_template": "{{ task.batch.label }}",
-            "max_active_tis_per_dag": 1 if node.batching.ordered else node.batching.max_active_batches,
-        }
-        run = operators.MetaBatchOperator.partial(
-            task_id="run", duty=Duty(self._scope, node.id, batched=True, arguments=dbt), **place, **airflow
-        ).expand(batch=plan.output)
+        plan = self._make(Recipe(operators.MetaPlanOperator, offer.node, duty, True, {}, node.maturity), "plan", group)
+        most = 1 if meta.ordered else meta.max_active_batches
+        recipe = Recipe(operators.MetaBatchOperator, offer.node, duty, True, {}, node.maturity, most, plan.task_id)
+        run = self._make(recipe, "run", group)
         test = self._test_task(node, offer, "test", group)
         _follow(test, [plan, run])
         return Tasks(group, [plan], [plan, run], [test])
 
     def _whole(self, node: Node, offer: Offer) -> Tasks | None:
         grouped = node.id in self._tested and self.render.test_behavior == TestBehavior.AFTER_EACH
-        stock = cosmos_private.build_task(offer.node, offer.task_args, self.render, grouped, self.on_warning)
+        stock = self.maker.stock(offer.node, grouped)
         if stock is None:
             return None
         group = self._group(node, offer) if grouped else offer.group
-        place = {"task_id": self._legal(stock.id, node.id, group), "dag": self.dag, "task_group": group}
         is_empty = stock.operator_class.endswith("EmptyOperator")
         if is_empty or node.role is Role.EPHEMERAL:
-            task = EmptyOperator(**place, **(stock.arguments if is_empty else {}))
+            task = self._empty(stock.id, node, group, **(stock.arguments if is_empty else {}))
             needs_test_task = node.id in self._tested
         else:
-            duty = Duty(self._scope, node.id, then_test=not grouped, announces=self.render.emit_datasets)
-            arguments = {"max_active_tis_per_dag": 1, **self._arguments(node, stock, announces=not grouped)}
-            task = _BUILDERS[node.resource](duty=duty, **place, **arguments)
+            duty = Duty(
+                self._scope, node.id, then_test=not grouped, announces=self.render.emit_datasets and not grouped
+            )
+            recipe = Recipe(_BUILDERS[node.resource], offer.node, duty, grouped, {}, node.maturity, most_active=1)
+            task = self._make(recipe, stock.id, group)
             needs_test_task = grouped
         if not needs_test_task:
             return Tasks(task, [task], [task], [task])
@@ -151,16 +147,14 @@ class Layout:
         kinds = {test.kind for test in self.project.tests_of(node)}
         grouped = asked and node.id in self._tested
         group = self._group(node, offer) if grouped else offer.group
-        render = cosmos_private.with_options(self.render, source_rendering_behavior=SourceRenderingBehavior.ALL)
-        stock = cosmos_private.build_task(offer.node, offer.task_args, render, grouped, self.on_warning)
+        stock = self.maker.stock(offer.node, grouped)
         name = f"{offer.node.name}_freshness" if offer.custom else stock.id
-        place = {"task_id": self._legal(name, node.id, group), "dag": self.dag, "task_group": group}
         tasks = []
         if Kind.SOURCE_FRESHNESS in kinds and not stock.operator_class.endswith("EmptyOperator"):
-            duty = Duty(self._scope, node.id)
-            tasks.append(operators.MetaFreshnessOperator(duty=duty, **place, **self._arguments(node, stock)))
+            recipe = Recipe(operators.MetaFreshnessOperator, offer.node, Duty(self._scope, node.id), grouped)
+            tasks.append(self._make(recipe, name, group))
         elif grouped or (asked and self.render.source_rendering_behavior == SourceRenderingBehavior.ALL):
-            tasks.append(EmptyOperator(**place))
+            tasks.append(self._empty(name, node, group))
         if node.id in self._tested:
             tasks.append(self._test_task(node, offer, "test" if grouped else f"{offer.node.name}_source_test", group))
         front = [offer.custom] if offer.custom else []
@@ -174,36 +168,36 @@ class Layout:
         for test in self.project.tests_of(node):
             if test.id in self.listed and test.id not in self._scope.tests_apart:
                 overrides |= self.listed[test.id].operator_kwargs_to_override
-        stock = cosmos_private.test_task(offer.node, offer.task_args, self.render, self.on_warning, overrides)
-        duty = Duty(self._scope, node.id, batched=bool(node.incrementality), announces=self.render.emit_datasets)
-        place = {"task_id": self._legal(name, node.id, group), "dag": self.dag, "task_group": group}
-        return operators.MetaTestOperator(duty=duty, **place, **self._arguments(node, stock, announces=node.is_built))
+        announces = self.render.emit_datasets and node.is_built
+        duty = Duty(self._scope, node.id, batched=bool(node.incrementality), announces=announces)
+        recipe = Recipe(operators.MetaTestOperator, offer.node, duty, overrides=overrides, maturity=node.maturity)
+        return self._make(recipe, name, group)
 
     def _own_task(self, test: Assertion) -> Any:
-        rendered = [subject.id for subject in self.project.subjects(test) if subject.id in self.offers]
-        offer = self.offers[rendered[0]] if rendered else next(iter(self.offers.values()))
-        stock = cosmos_private.test_task(self.listed[test.id], offer.task_args, self.render, self.on_warning)
-        duty = Duty(self._scope, rendered[0] if rendered else None, test.id, announces=self.render.emit_datasets)
-        task = operators.MetaTestOperator(
-            task_id=self._legal(f"{test.name}_test", test.id, self.group),
-            dag=self.dag,
-            task_group=self.group,
-            duty=duty,
-            **self._arguments(None, stock, announces=bool(rendered)),
+        home = next((subject.id for subject in self.project.subjects(test) if subject.id in self.offers), None)
+        duty = Duty(self._scope, home, test.id, announces=self.render.emit_datasets and bool(home))
+        task = self._make(
+            Recipe(operators.MetaTestOperator, self.listed[test.id], duty), f"{test.name}_test", self.group
         )
         parents = [self.project.nodes[id] for id in test.parents]
         _follow(task, [task for parent in parents for task in self._finished(parent, tested=False)])
         return task
 
-    def _arguments(self, node: Node | None, stock: Any, announces: bool = False) -> dict[str, Any]:
-        arguments = {**stock.arguments, "extra_context": stock.extra_context}
-        if stock.owner and isinstance(stock.extra_context["dbt_node_config"]["config"]["meta"]["owner"], str):
-            arguments["owner"] = stock.owner
-        if node and node.maturity:
-            arguments.setdefault("doc_md", f"**Maturity:** `{node.maturity.replace('`', '')}`")
-        if announces and self.render.emit_datasets:
-            arguments["outlets"] = [*arguments.get("outlets", ()), self._alias]
-        return arguments
+    def _waits_on_sisters(self, node: Node) -> list[Any]:
+        """One sensor for each node of another DAG that this one reads."""
+        if not self.elsewhere or not node.is_built:
+            return []
+        near = self.project.ancestors(node, through=lambda other: other.role is Role.EPHEMERAL)
+        awaited = [other for other in near if other.id in self.elsewhere]
+        for other in (other for other in awaited if other.id not in self._sensors):
+            duty = Duty(self._scope, other.id, batched=bool(other.incrementality), schedule=self.elsewhere[other.id])
+            recipe = Recipe(operators.MetaWaitSensor, self.listed[other.id], duty)
+            self._sensors[other.id] = self._make(recipe, f"{recipe.node.name}_wait", self.group)
+            _follow(self._sensors[other.id], self._finished(other, tested=True))
+        return [self._sensors[other.id] for other in awaited]
+
+    def _empty(self, name: str, node: Node, group: Any, **arguments: Any) -> Any:
+        return EmptyOperator(task_id=self._legal(name, node.id, group), dag=self.dag, task_group=group, **arguments)
 
     def _group(self, node: Node, offer: Offer) -> Any:
         name = self._legal(offer.node.name, node.id, offer.group)
@@ -212,7 +206,7 @@ class Layout:
     def _legal(self, name: str, identity: str, group: Any) -> str:
         """The name itself if Airflow takes it and it is free; else one that is, and is the same on every parse."""
         clean = re.sub(r"[^\w.-]", "_", name)[:_LONGEST_ID]
-        if clean == name and (group or self.dag.task_group).child_id(name) not in self.dag.task_group.used_group_ids:
+        if clean == name and group.child_id(name) not in self.dag.task_group.used_group_ids:
             return name
         return f"{clean}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
@@ -239,7 +233,8 @@ class Layout:
 def _follow(task: Any, upstream: list[Any]) -> None:
     if not upstream:
         return
-    task.set_upstream(list({id(other): other for other in upstream}.values()))
+    for other in upstream:
+        task.set_upstream(other) if isinstance(other, TaskGroup) else airflow_private.connect(other, task)
     # A mapped task with no batches is skipped, and its plan is always upstream too. So this rule goes on after zero
     # batches, stops at any failure, and still passes on a skip that comes from outside.
     mapped = any(getattr(other, "is_mapped", False) for other in upstream)

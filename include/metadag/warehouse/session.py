@@ -15,11 +15,11 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-import metadag.project
 from metadag.errors import InputError, WarehouseError
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
+from metadag.replacing import without_collection
 from metadag.warehouse.process import DbtProcess
 
 # Each would change what a batch writes without the ledger knowing.
@@ -47,6 +47,17 @@ def cache_folder(*identity: object) -> Path:
     folder = root / hashlib.sha256(json.dumps(identity, default=str, sort_keys=True).encode()).hexdigest()[:20]
     folder.mkdir(exist_ok=True)
     return folder
+
+
+def file_stamp(path: Path) -> list[int]:
+    """Differs after any change of the file. Empty if there is none."""
+    stat = path.stat() if path.exists() else None
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] if stat else []
+
+
+def source_stamp(package: str) -> list[list[int]]:
+    """Of one of our own packages, so that nothing that it pickled is read by another version of it."""
+    return [file_stamp(file) for file in sorted(Path(__file__).parents[1].joinpath(package).glob("*.py"))]
 
 
 @contextmanager
@@ -121,16 +132,16 @@ class Session:
         return Relation(database, schema, identifier, self.dbt.call("quote", database, schema, identifier))
 
     def _load_project(self) -> Project:
-        reader = [file.stat().st_mtime_ns for file in sorted(Path(metadag.project.__file__).parent.glob("*.py"))]
-        saved = self._derived("project", reader, self.ledger_relation.database)
+        saved = self._derived("project", source_stamp("project"), self.ledger_relation.database)
         if saved.exists():
-            project: Project = pickle.loads(saved.read_bytes())
+            with without_collection():
+                project: Project = pickle.loads(saved.read_bytes())
             return project
         for outdated in saved.parent.iterdir():
             outdated.unlink()
         self.dbt.call("write_manifest", str(self._cache / "manifest.json"))
         project = read_project(load_manifest(self._cache / "manifest.json"), self.ledger_relation.database)
-        _write_whole(saved, pickle.dumps(project))
+        write_whole(saved, pickle.dumps(project))
         return project
 
     def _derived(self, *identity: object) -> Path:
@@ -144,7 +155,7 @@ class Session:
         with FileLock(self._cache / "lock"), tempfile.TemporaryDirectory() as scratch:
             if not saved.exists():
                 try:
-                    _write_whole(saved, json.dumps(self.dbt.call("select", selectors, scratch)).encode())
+                    write_whole(saved, json.dumps(self.dbt.call("select", selectors, scratch)).encode())
                 except WarehouseError as error:
                     raise InputError(f"dbt cannot read the selector {selectors!r}: {error}") from None
             return set(json.loads(saved.read_bytes()))
@@ -177,7 +188,7 @@ class Session:
             ) from None
 
 
-def _write_whole(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(".draft")
+def write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(f".{os.getpid()}.draft")
     draft.write_bytes(data)
     draft.replace(path)

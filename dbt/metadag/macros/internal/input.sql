@@ -29,7 +29,7 @@
     {% if value is none %}
         {{ return(default) }}
     {% endif %}
-    {% if not modules.re.fullmatch('[+]?[0-9]+([.]0*)?', value | string) or value | int < minimum %}
+    {% if not modules.re.fullmatch('[+]?[0-9]+([.]0{1,2})?', value | string) or value | int < minimum %}
         {% do metadag._fail(label ~ ' is "' ~ value ~ '". Write a whole number, ' ~ minimum ~ ' or more.') %}
     {% endif %}
     {{ return(value | int) }}

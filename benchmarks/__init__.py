@@ -1,0 +1,1 @@
+"""metadag beside its peers. docs/performance.md gives the method."""

@@ -1,0 +1,35 @@
+"""What each task is for."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the tasks of one DAG or task group have in common."""
+
+    nodes: frozenset[str]
+    tests_apart: frozenset[str]
+    """Tests that have a task of their own."""
+    exclude: str
+    shadowed_params: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Duty:
+    scope: Scope = field(repr=False)
+    node: str | None
+    """None for a test without a parent."""
+    test: str | None = None
+    """Set for the task of a single test."""
+    batched: bool = False
+    then_test: bool = False
+    """The node has no test task, so its build task stands in."""
+    announces: bool = False
+    schedule: str | None = None
+    """For a task that waits on a node of another DAG: that DAG's cron string, if it has one."""
+    arguments: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Cosmos's operator arguments. A mapped task would serialize their repr, which differs between parses."""
+
+    def __deepcopy__(self, memo: object) -> "Duty":
+        return self

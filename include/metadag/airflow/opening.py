@@ -1,0 +1,96 @@
+"""From a running task's Cosmos arguments to an open project and warehouse."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from metadag.airflow import cosmos_private
+from metadag.airflow.conf import read_request
+from metadag.airflow.duties import Duty, Scope
+from metadag.errors import InputError
+from metadag.execution.run import Run, selection
+from metadag.execution.site import connect
+from metadag.project.nodes import Role
+from metadag.warehouse.process import interpreter_of
+from metadag.warehouse.runner import Options, Result
+from metadag.warehouse.session import Session, Settings, open_session
+
+_OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` and deploy the new manifest."
+
+
+@contextmanager
+def open_task(duty: Duty, stock: Any, context: Any) -> Iterator[Run | None]:
+    """`stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task."""
+    request = read_request(context, duty.scope.shadowed_params)
+    stock.invoke_interceptors(context)
+    with stock.profile_config.ensure_profile() as (profiles_file, secrets):
+        settings = Settings(
+            project_dir=Path(stock.project_dir).resolve(),
+            profiles_dir=profiles_file.absolute().parent,
+            profile=stock.profile_config.profile_name,
+            target=stock.profile_config.target_name,
+            vars=stock.vars or {},
+            env={name: os.fsdecode(value) for name, value in {**stock.get_env(context), **secrets}.items()},
+            python=interpreter_of(str(stock.dbt_executable_path)),
+            partial_parse=stock.partial_parse,
+            install_packages=cosmos_private.installs_packages(stock),
+        )
+        with open_session(settings) as session:
+            _check_shape(session, duty)
+            request = replace(request, ignored_tests=_excluded_tests(session, duty.scope))
+            selected = selection(session, request, duty.scope.nodes)
+            if request.conf.select and not _is_selected(session, duty, selected):
+                yield None
+            else:
+                yield Run(session.project, connect(session, _options(session, stock, context)), request, selected)
+
+
+def _check_shape(session: Session, duty: Duty) -> None:
+    project = session.project
+    if (duty.node and duty.node not in project.nodes) or (duty.test and duty.test not in project.tests):
+        raise InputError(f"The dbt project has no {duty.test or duty.node}. {_OUTDATED}")
+    if duty.node and not duty.test and duty.batched != (project.nodes[duty.node].role is Role.BATCHED):
+        problems = "".join(f"\n{problem}" for problem in project.problems_for([duty.node]))
+        raise InputError(f"{duty.node} is {'no longer' if duty.batched else 'now'} batched. {_OUTDATED}{problems}")
+
+
+def _is_selected(session: Session, duty: Duty, selected: frozenset[str]) -> bool:
+    project = session.project
+    if duty.test:
+        return any(subject.id in selected for subject in project.subjects(project.tests[duty.test]))
+    if duty.node and duty.node not in duty.scope.nodes:
+        return any(duty.node == node.id for id in selected for node in project.inputs(project.nodes[id]))
+    return duty.node in selected
+
+
+def _excluded_tests(session: Session, scope: Scope) -> frozenset[str]:
+    """Only tests of this DAG's own nodes: those of an excluded model may well be run by another DAG."""
+    if not scope.exclude:
+        return frozenset()
+    project, excluded = session.project, session.select(scope.exclude)
+    tests = [t.id for t in project.tests.values() if not t.parents or project.subjects(t)[0].id in scope.nodes]
+    return frozenset(excluded.intersection([*tests, *(test.id for test in project.unit_tests)]))
+
+
+def _options(session: Session, stock: Any, context: Any) -> Options:
+    switches = [f"--{name.replace('_', '-')}" for name in stock.global_boolean_flags if getattr(stock, name)]
+    flags = [*switches, *stock.dbt_cmd_global_flags, *(flag for flag in stock.dbt_cmd_flags if str(flag).strip())]
+    if unsafe := [flag for flag in flags if flag.split("=")[0] in ("--empty", "--sample", "--full-refresh", "-f")]:
+        raise InputError(f"The dbt flag {unsafe[0]} would lose rows that the ledger counts on. Remove it.")
+    lineage = "airflow.providers.openlineage.plugins.listener" in sys.modules
+
+    def after(folder: Path, command: list[str], results: list[Result]) -> None:
+        if lineage:
+            (folder / "dbt_project.yml").symlink_to(session.settings.project_dir / "dbt_project.yml")
+            cosmos_private.report_lineage(stock, dict(session.settings.env), folder, command)
+        if stock.callback:
+            # dbt wrote only the nodes that this invocation needed.
+            session.dbt.call("write_manifest", str(folder / "target" / "manifest.json"))
+        cosmos_private.after_invocation(stock, folder, context)
+        stock.compiled_sql = session.dbt.scrub(stock.compiled_sql)
+
+    return Options(flags, stock.base_cmd[0], artifacts=lineage or bool(stock.callback), after=after)

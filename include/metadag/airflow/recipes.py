@@ -1,0 +1,94 @@
+"""Making one task. A recipe holds nothing of the user's configuration, so it can be kept on disk."""
+
+import inspect
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from airflow.sdk import AssetAlias, BaseOperator, BaseSensorOperator
+from cosmos.constants import SourceRenderingBehavior
+
+from metadag.airflow import cosmos_private, operators
+from metadag.airflow.cosmos_private import DbtNode
+from metadag.airflow.duties import Duty
+from metadag.errors import InputError
+
+_AIRFLOW_ARGUMENTS = frozenset(inspect.signature(BaseOperator.__init__).parameters)
+_SENSOR_ARGUMENTS = frozenset(inspect.signature(BaseSensorOperator.__init__).parameters)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    operator: type[operators.Step]
+    node: DbtNode
+    duty: Duty
+    grouped: bool = False
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """For a test task, the `meta.cosmos.operator_kwargs` of its tests."""
+    maturity: str | None = None
+    most_active: int | None = None
+    plan: str | None = None
+    """For the mapped task, the id of the task that it maps over."""
+
+
+@dataclass
+class Maker:
+    dag: Any
+    task_args: dict[str, Any]
+    render: Any
+    on_warning: Any
+
+    def __post_init__(self) -> None:
+        self._stock: dict[tuple[str, bool], Any] = {}
+        self._alias = AssetAlias(operators.ASSET_ALIAS)
+        self._with_sources = cosmos_private.with_options(
+            self.render, source_rendering_behavior=SourceRenderingBehavior.ALL
+        )
+
+    def stock(self, node: DbtNode, grouped: bool) -> Any:
+        """The id and arguments that Cosmos would give the node's own task, or None if it would make none."""
+        if (key := (node.unique_id, grouped)) not in self._stock:
+            self._stock[key] = cosmos_private.build_task(
+                node, self.task_args, self._with_sources, grouped, self.on_warning
+            )
+        return self._stock[key]
+
+    def make(self, recipe: Recipe, name: str, group: Any) -> Any:
+        kind, arguments = recipe.operator, self._arguments(recipe)
+        own = _AIRFLOW_ARGUMENTS | _SENSOR_ARGUMENTS if kind is operators.MetaWaitSensor else _AIRFLOW_ARGUMENTS
+        airflow = {key: value for key, value in arguments.items() if key in own}
+        # Cosmos also takes its arguments from the DAG's and the group's default_args.
+        given = {**self.dag.default_args, **group.default_args, **arguments}
+        dbt = {key: value for key, value in given.items() if key in cosmos_private.OPERATOR_ARGUMENTS}
+        if recipe.duty.batched and kind is not operators.MetaWaitSensor and dbt.get("full_refresh"):
+            raise InputError(
+                f"The operator argument full_refresh would make each batch of {recipe.node.name} erase the others. "
+                "Remove it, and trigger a run with the conf full_refresh instead."
+            )
+        airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "duty": replace(recipe.duty, arguments=dbt)}
+        if recipe.plan:
+            airflow |= {"trigger_rule": "all_success", "map_index_template": "{{ task.batch.label }}"}
+            return kind.partial(**airflow).expand(batch=self.dag.task_dict[recipe.plan].output)
+        return kind(**airflow)
+
+    def _arguments(self, recipe: Recipe) -> dict[str, Any]:
+        kind = recipe.operator
+        if kind in (operators.MetaTestOperator, operators.MetaWaitSensor):
+            stock = cosmos_private.test_task(
+                recipe.node, self.task_args, self.render, self.on_warning, recipe.overrides
+            )
+        else:
+            stock = self.stock(recipe.node, recipe.grouped)
+        arguments = {**stock.arguments, "extra_context": stock.extra_context}
+        if stock.owner and isinstance(recipe.node.config["meta"]["owner"], str):
+            arguments["owner"] = stock.owner
+        if recipe.maturity:
+            arguments.setdefault("doc_md", f"**Maturity:** `{recipe.maturity.replace('`', '')}`")
+        if kind is operators.MetaWaitSensor:
+            arguments["mode"] = "reschedule"
+        if recipe.most_active:
+            arguments["max_active_tis_per_dag"] = recipe.most_active
+        if recipe.duty.announces:
+            arguments["outlets"] = [*arguments.get("outlets", ()), self._alias]
+        elif kind in (operators.MetaPlanOperator, operators.MetaBatchOperator, operators.MetaWaitSensor):
+            arguments |= {"outlets": [], "do_xcom_push": True}
+        return arguments
