@@ -12,7 +12,12 @@ from support.database import Database
 
 # Airflow reads its settings on import, so they are set before any test module loads.
 SCRATCH = tempfile.TemporaryDirectory(prefix="metadag-tests-")
-os.environ.update(TELEMETRY_OFF, AIRFLOW_HOME=f"{SCRATCH.name}/airflow", XDG_CACHE_HOME=f"{SCRATCH.name}/cache")
+os.environ.update(
+    TELEMETRY_OFF,
+    AIRFLOW_HOME=f"{SCRATCH.name}/airflow",
+    XDG_CACHE_HOME=f"{SCRATCH.name}/cache",
+    AIRFLOW__COSMOS__CACHE_DIR=f"{SCRATCH.name}/cosmos",
+)
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,9 @@ from metadag.warehouse.session import cache_folder
 def environment(home: Path) -> dict[str, str]:
     """This process's environment, without any setting that could reach a real Airflow."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))}
-    return kept | TELEMETRY_OFF | {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    # Cosmos's cache is otherwise one folder for all users of the machine, and only its first user can write there.
+    private = {"AIRFLOW_HOME": str(home), "AIRFLOW__COSMOS__CACHE_DIR": str(home / "cosmos")}
+    return kept | TELEMETRY_OFF | private | {"AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
 
 
 def migrate(env: Mapping[str, str]) -> None:
