@@ -15,6 +15,9 @@ from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
 
+_BATCHES_BETWEEN = 5
+"""A long build shows its progress, and a routine one pays nothing for it."""
+
 
 @contextmanager
 def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[str]) -> Iterator[None]:
@@ -38,7 +41,7 @@ def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: boo
     if ti.map_index >= 0:
         # After a failed batch the test task does not run, so the batches that follow have to speak for it.
         failed = failed or bool(facts.history(node).days.where(lambda day: day.status == "writing"))
-        if not failed:
+        if not failed and (ti.map_index + 1) % _BATCHES_BETWEEN:
             return
     # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
     silent = rendered if failed else rendered - run.selected

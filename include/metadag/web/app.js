@@ -26,14 +26,16 @@ const source = {
     return ask(`../api/v2/${this.path}/dagRuns`, { logical_date: null, conf });
   },
 };
+const isDagsOwnTab = Boolean(source.dag);
 
 function notify(text) {
   Object.assign(byId("notice"), { textContent: text, hidden: !text });
 }
 
 async function load() {
-  const dag = source.dag;
   try {
+    if (!embedded && !isDagsOwnTab) await offerDags();
+    const dag = source.dag;
     const data = embedded ?? (dag ? await ask(source.path) : { models: [] });
     if (dag !== source.dag) return;
     source.paused = data.paused;
@@ -85,9 +87,9 @@ function dismiss() {
 
 async function offerDags() {
   const [select, dags] = [byId("dag"), await ask("dags")];
-  select.append(...dags.map((dag) => new Option(dag)));
+  source.dag ??= dags[0];
+  select.replaceChildren(...dags.map((dag) => new Option(dag, dag, false, dag === source.dag)));
   select.hidden = !dags.length;
-  source.dag = dags[0];
   select.onchange = () => {
     [source.dag, view.width, everyModel] = [select.value, 0, []];
     applyFilter();
@@ -104,7 +106,7 @@ listenToGrid(() => {
 byId("filter").oninput = byId("troubled").onchange = applyFilter;
 byId("zoom").onchange = (event) => {
   view.zoom = event.target.value;
-  layOut();
+  refit();
 };
 byId("close").onclick = dismiss;
 document.onkeydown = (event) => event.key === "Escape" && dismiss();
@@ -120,6 +122,5 @@ if (embedded) {
   if (frameElement) followAirflowsTheme(parent.document.documentElement);
   Object.assign(byId("refresh"), { hidden: false, onclick: load });
   setInterval(() => document.hidden || load(), 60_000);
-  if (!source.dag) await offerDags().catch((error) => notify(error.message));
 }
 await load();

@@ -26,8 +26,12 @@ function layOut() {
   byId("sheet").style.cssText = `--row: ${ROW}px; --axis: ${AXIS}px; --names: ${view.names}px;
     width: ${Math.floor(leftOf(view.end)) + MARGIN}px; height: ${AXIS + view.models.length * ROW + MARGIN}px`;
   grid.scrollLeft = atEnd ? grid.scrollWidth : (oldest - view.start) * view.scale;
-  reveal();
   draw();
+}
+
+function refit() {
+  layOut();
+  reveal();
 }
 
 function draw() {
@@ -144,5 +148,5 @@ function listenToGrid(onChoice) {
     onChoice();
   };
   grid.onscroll = draw;
-  new ResizeObserver(layOut).observe(grid);
+  new ResizeObserver(refit).observe(grid);
 }

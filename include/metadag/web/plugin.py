@@ -6,15 +6,11 @@ from urllib.parse import quote
 from airflow.plugins_manager import AirflowPlugin
 
 _ICON = (
-    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{}" stroke-width="2" '
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#7d8ca8" stroke-width="2" '
     'stroke-linecap="round" stroke-linejoin="round"><rect x="3" y="4" width="18" height="17" rx="2"/>'
     '<path d="M8 2v4M16 2v4M3 9h18M8.5 15l2.5 2.5 4.5-5"/></svg>'
 )
-_LOOK = {
-    "name": "Days",
-    "icon": "data:image/svg+xml," + quote(_ICON.format("#1f2937")),
-    "icon_dark_mode": "data:image/svg+xml," + quote(_ICON.format("#e5e7eb")),
-}
+_LOOK = {"name": "Days", "icon": "data:image/svg+xml," + quote(_ICON)}
 
 
 class _Routes:

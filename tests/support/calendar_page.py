@@ -1,0 +1,31 @@
+"""Reading and clicking the calendar in a browser."""
+
+from playwright.sync_api import expect
+
+DAY_WIDTH = 20
+
+
+class CalendarPage:
+    def __init__(self, page, frame=None):
+        self.page, self.frame = page, frame or page
+        self.details = self.frame.locator("#details")
+
+    def row(self, model):
+        return self.frame.locator(".row").filter(has=self.frame.get_by_text(model, exact=True))
+
+    def days(self, model):
+        """Each stretch of days in sight, as a screen reader would name it."""
+        expect(self.row(model)).to_be_visible()
+        return self.row(model).evaluate("row => [...row.querySelectorAll('[role=img]')].map(days => days.title)")
+
+    def choose(self, model, first, last=None):
+        """Days count from 1, the model's first."""
+        self.row(model).locator(".name").hover()
+        box = self.row(model).get_by_role("img").first.bounding_box()
+        self.page.mouse.move(box["x"] + (first - 0.5) * DAY_WIDTH, box["y"] + 10)
+        self.page.mouse.down()
+        self.page.mouse.move(box["x"] + ((last or first) - 0.5) * DAY_WIDTH, box["y"] + 10)
+        self.page.mouse.up()
+
+    def fact(self, name):
+        return self.details.locator(f"dt:text-is('{name}') + dd")
