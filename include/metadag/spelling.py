@@ -11,7 +11,7 @@ from zoneinfo import available_timezones
 from metadag.periods import Calendar, Span
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ]\s*(.+))?", re.ASCII | re.IGNORECASE)
-_YEAR_LAST = re.compile(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}")
+_YEAR_LAST = re.compile(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}([T ].*)?")
 _YEARS = range(1900, 2900)
 
 
@@ -40,13 +40,13 @@ def read_moment(typed: object) -> Moment:
         return typed
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", str(typed).strip())
     if _YEAR_LAST.fullmatch(text):
-        raise ValueError(f"{text!r} is ambiguous: the day or the month could come first. Write it as YYYY-MM-DD")
+        raise ValueError(f"{text[:60]!r} is ambiguous: the day or the month could come first. Write it as YYYY-MM-DD")
     match = _YEAR_FIRST.fullmatch(text)
     if not match:
         raise ValueError(f"{text[:60]!r} is not a date. Write it as YYYY-MM-DD")
     year, month, day, clock = match.groups()
     try:
-        at = time.fromisoformat(clock.upper().replace("UTC", "Z").replace(" ", "")) if clock else time()
+        at = _read_time(clock) if clock else time()
         value = datetime.combine(datetime(int(year), int(month), int(day)), at)
     except ValueError as error:
         raise ValueError(f"{text[:60]!r} is not a real date ({error}). Write it as YYYY-MM-DD") from None
@@ -55,8 +55,13 @@ def read_moment(typed: object) -> Moment:
     return Moment(value, has_time=bool(clock))
 
 
+def _read_time(text: str) -> time:
+    return time.fromisoformat(re.sub(r"^(\d):", r"0\1:", text).upper().replace("UTC", "Z").replace(" ", ""))
+
+
 def read_count(typed: object) -> int:
-    match = re.fullmatch(r"([+-]?\d{1,12})(\.0)?", str(typed).strip(), re.ASCII)
+    # Three zeros may follow a thousands separator.
+    match = re.fullmatch(r"([+-]?\d{1,12})(\.00?)?", str(typed).strip(), re.ASCII)
     if not match:
         raise ValueError(f"{typed!r} is not a whole number. Write one, such as 30")
     return int(match[1])
@@ -64,6 +69,11 @@ def read_count(typed: object) -> int:
 
 def read_word(typed: object) -> object:
     return typed.strip().lower() if isinstance(typed, str) else typed
+
+
+def is_on(typed: object) -> bool:
+    """For keys whose other values may be the project's own, and so are no error."""
+    return str(typed).strip().lower() in ("true", "yes", "on", "1")
 
 
 def read_zone(typed: object) -> str:

@@ -11,7 +11,7 @@ from metadag.execution.run import Run
 from metadag.periods import ALWAYS, NEVER, Calendar, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts
-from metadag.project.nodes import Assertion, Node, Role
+from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
 
 log = logging.getLogger("metadag")
@@ -155,10 +155,7 @@ def announce(run: Run, node: Node) -> Spans | None:
         pending = (assertions.untested(facts, test) | assertions.failed(facts, test) for test in tests)
         if not node.is_built or history.last_write <= history.announced or any(pending):
             return None
-        if node.role is Role.BATCHED:
-            days = facts.written(node, history.announced)
-        else:
-            mine = run.request.run
-            days = Spans.union(facts.days(o, lambda day: day.run == mine) for o in facts.batched_origins(node))
-        run.record(node, [("announced", {"days": days.items})])
+        shown, told = facts.shown(node), history.announced_saw
+        days = Spans.union(facts.written(o, told.get(o.key, 0), shown[o.key]) for o in facts.batched_shown(node))
+        run.record(node, [("announced", {"days": days.items, "saw": shown})])
         return days

@@ -105,9 +105,10 @@ def window(facts: Facts, test: Assertion) -> Spans | None:
         now = facts.request.now(calendar)
         newest = calendar.floor(min(now, last.today) if last and last.cleared else now)
     days = Spans.between(calendar.add_days(newest, -subject.testing.days_max), DUSK)
-    if last is None or subject.key not in last.cleared:
+    subject_code, _, test_code = (last.code if last else "").partition(" ")
+    if last is None or subject.key not in last.cleared or test_code != test.code:
         days |= ALWAYS - Spans.union(facts.days(origin, lambda day: day.adopted) for origin in batched)
-    elif last.code != subject.code and subject.role is not Role.BATCHED:
+    elif subject_code != subject.code and subject.role is not Role.BATCHED:
         days = ALWAYS
     else:
         days |= _written_since(facts, subject, last.cleared[subject.key])
@@ -122,4 +123,5 @@ def judge(facts: Facts, test: Assertion, pinned: Spans = NEVER, whole: bool = Fa
     saw = {subject.key: showing(facts, subject) for subject in subjects}
     if whole:
         return (last or Verdict({}, {}, "", 0))._replace(saw=saw, failed=pinned, whole=True)
-    return Verdict(saw, saw, subjects[0].code, facts.request.now(facts.project.calendar(subjects[0])), pinned)
+    code = f"{subjects[0].code} {test.code}"
+    return Verdict(saw, saw, code, facts.request.now(facts.project.calendar(subjects[0])), pinned)

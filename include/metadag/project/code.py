@@ -1,6 +1,7 @@
 """What can be told from a model's Jinja without running it."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,7 @@ class Code:
     def __init__(self, raw: Mapping[str, Any], macros: Mapping[str, Any]) -> None:
         self.sql: str = raw.get("raw_code") or ""
         self._seed = raw["checksum"]["checksum"] if raw["resource_type"] == "seed" and "checksum" in raw else ""
-        self._hooks = str([raw["config"].get("pre-hook"), raw["config"].get("post-hook")])
+        self._hooks = str([raw["config"].get("pre-hook"), raw["config"].get("post-hook")]).replace("\\", "")
         self._macros: dict[str, str] = {}
         self._own = f"macro.{raw.get('package_name')}."
         queue = list(raw.get("depends_on", {}).get("macros") or ())
@@ -29,9 +30,10 @@ class Code:
                 self._macros[id] = macros[id]["macro_sql"]
                 queue += macros[id]["depends_on"]["macros"]
 
-    def digest(self) -> str:
+    def digest(self, *settings: object) -> str:
         own = [sql for id, sql in sorted(self._macros.items()) if id.startswith(self._own)]
-        return hashlib.sha256(" ".join(" ".join([self.sql, self._seed, *own]).split()).encode()).hexdigest()[:12]
+        text = " ".join([self.sql, self._seed, *own, *(json.dumps(value, sort_keys=True) for value in settings)])
+        return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
 
     def uses_window(self) -> bool:
         return any(_WINDOW.search(text) for text in (self.sql, self._hooks, *self._macros.values()))

@@ -9,10 +9,10 @@ from metadag.errors import InputError
 from metadag.project import rules
 from metadag.project.code import Code
 from metadag.project.graph import Project
-from metadag.project.meta import Freshness, Incrementality, Testing, Watch, read_block, report_near_misses
+from metadag.project.meta import Block, Freshness, Incrementality, Testing, Watch, read_block, report_near_misses
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
 from metadag.project.problems import Level, Problem, Report
-from metadag.spelling import is_blank, near_miss, read_word
+from metadag.spelling import is_blank, is_on, near_miss, read_word
 
 Raw = Mapping[str, Any]
 
@@ -66,9 +66,8 @@ def read_project(manifest: Raw, home_database: str | None = None) -> Project:
         for id, raw in manifest.get("unit_tests", {}).items()
         if raw["config"].get("enabled", True) and raw["depends_on"]["nodes"]
     ]
-    project = Project(
-        manifest["metadata"].get("project_name", ""), nodes, _read_tests(everything, raws), units, problems
-    )
+    tests = _read_tests(everything, raws, manifest["macros"])
+    project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems)
     for node in project.nodes.values():
         rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
     return project
@@ -100,6 +99,14 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
     materialized = config.get("materialized")
     microbatch = materialized == "incremental" and config.get("incremental_strategy") == "microbatch"
     typed = _incrementality_block(meta, report)
+    for key in ("incrementality", "testing", "wait_for_tests"):
+        if config.get(key) and key not in meta and (key == "wait_for_tests" or isinstance(config[key], Mapping)):
+            level: Level = "error" if key == "incrementality" else "warning"
+            report(
+                level,
+                "misplaced-key",
+                f"{key} stands directly under config, where nothing reads it. Move it under meta.",
+            )
     incrementality = watch = None
     if microbatch:
         incrementality = _read_microbatch(config, typed or {}, report)
@@ -112,9 +119,12 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         report("warning", "not-incremental", message)
 
     code = Code(raw, manifest["macros"])
-    strategy = rules.effective_strategy(config, manifest["metadata"].get("adapter_type"))
+    adapter = manifest["metadata"].get("adapter_type")
+    strategy = rules.effective_strategy(config, adapter)
     if incrementality or (typed and materialized == "incremental"):
-        rules.check_repeatable(config, strategy, manifest["metadata"].get("adapter_type"), report)
+        rules.check_repeatable(config, strategy, adapter, report)
+    if incrementality:
+        rules.check_parallel(incrementality, strategy, adapter, report)
     relation = _read_relation(raw)
     block = incrementality or watch
     roles = {"view": Role.VIEW, "ephemeral": Role.EPHEMERAL}
@@ -134,7 +144,7 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         code=code.digest(),
         incrementality=incrementality,
         watch=watch,
-        testing=_read_testing(meta.get("testing"), report),
+        testing=_read_testing(meta, report),
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
         microbatch=microbatch,
@@ -154,31 +164,42 @@ def _incrementality_block(meta: Raw, report: Report) -> Raw | None:
     typed = meta.get("incrementality")
     if isinstance(typed, Mapping):
         return typed
-    beside = [key for key in Incrementality.model_fields if key in meta]
-    if "incrementality" in meta and typed is None and beside:
-        message = f"meta.incrementality is empty and {', '.join(beside)} stand beside it. Indent them under it."
+    if message := _unindented(meta, "incrementality", Incrementality):
         report("error", "misplaced-key", message)
     elif typed is not None:
         report("error", "bad-value", f"meta.incrementality must be a block with start_date in it, not {typed!r}.")
     return None
 
 
+def _unindented(meta: Raw, name: str, kind: type[Block]) -> str | None:
+    if name in meta and meta[name] is None and (beside := [key for key in kind.model_fields if key in meta]):
+        return f"meta.{name} is empty, with {', '.join(beside)} beside it. Indent them under it."
+    return None
+
+
 def _read_microbatch(config: Raw, typed: Raw, report: Report) -> Incrementality | None:
     from_dbt = {ours: config[theirs] for theirs, ours in _MICROBATCH_KEYS.items() if config.get(theirs) is not None}
     block = read_block(Incrementality, "meta.incrementality", {**typed, **from_dbt}, report)
+    for theirs, ours in _MICROBATCH_KEYS.items():
+        if ours in typed and ours in from_dbt:
+            message = f"meta.incrementality.{ours} has no effect: a microbatch model takes it from {theirs}. Remove it."
+            report("warning", "overridden-key", message)
     if block and block.timezone not in ("UTC", "Etc/UTC"):
         message = f"meta.incrementality.timezone is {block.timezone}, but dbt cuts microbatches in UTC. Remove the key."
         report("error", "microbatch-timezone", message)
     return block
 
 
-def _read_testing(typed: object, report: Report) -> Testing:
+def _read_testing(meta: Raw, report: Report) -> Testing:
+    typed = meta.get("testing")
     if isinstance(typed, Mapping):
         if isinstance(typed.get("data_freshness"), Mapping):
             report_near_misses(Freshness, "meta.testing.data_freshness", typed["data_freshness"], report)
         return read_block(Testing, "meta.testing", typed, report) or _NO_TESTING
     if typed is not None:
         report("warning", "bad-value", f"meta.testing is {typed!r}, not a block, so tests see the whole table.")
+    elif message := _unindented(meta, "testing", Testing):
+        report("warning", "misplaced-key", message)
     return _NO_TESTING
 
 
@@ -187,9 +208,9 @@ def _read_waits(typed: object, report: Report) -> Literal["all"] | tuple[str, ..
         return "all"
     if read_word(typed) in ("none", False):
         return ()
-    names = [typed] if isinstance(typed, str) else typed
-    if isinstance(names, list) and all(isinstance(name, str) for name in names):
-        return tuple(name.strip() for name in names)
+    names = typed.split(",") if isinstance(typed, str) else typed
+    if isinstance(names, list) and all(isinstance(name, str | None) for name in names):
+        return tuple(name.strip() for name in names if not is_blank(name))
     report("error", "bad-value", f"meta.wait_for_tests must be all, none or a list of names, not {typed!r}.")
     return "all"
 
@@ -209,7 +230,7 @@ def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) 
     return prefix + ".".join(map(str, [*database, relation.schema, relation.identifier]))
 
 
-def _read_tests(everything: Raw, nodes: Raw) -> Iterator[Assertion]:
+def _read_tests(everything: Raw, nodes: Raw, macros: Raw) -> Iterator[Assertion]:
     for id, raw in everything.items():
         config = raw["config"]
         if raw["resource_type"] == "source" and _has_freshness(raw):
@@ -219,20 +240,31 @@ def _read_tests(everything: Raw, nodes: Raw) -> Iterator[Assertion]:
         generic, parents = raw.get("test_metadata") or {}, _parents(raw, nodes)
         kind = _KINDS.get((generic.get("namespace"), generic.get("name", "")), Kind.WHOLE)
         windowed = rules.meta_of(raw).get("windowed")
-        if generic and windowed is not None and kind is not Kind.DATA_FRESHNESS:
-            is_on = read_word(windowed) in (True, "true")
-            kind = Kind.WHOLE if not is_on else Kind.ROW_BY_ROW if kind is Kind.WHOLE else kind
+        if generic and not is_blank(windowed) and kind is not Kind.DATA_FRESHNESS:
+            kind = Kind.WHOLE if not is_on(windowed) else Kind.ROW_BY_ROW if kind is Kind.WHOLE else kind
         limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
+        attached = raw.get("attached_node") or _tested_source(generic, parents, nodes)
         yield Assertion(
             id=id,
             name=raw["name"],
             kind=kind,
             parents=parents,
-            attached=raw.get("attached_node") or _tested_source(generic, parents, nodes),
+            attached=attached,
             column=generic.get("kwargs", {}).get("column_name"),
             where=config.get("where"),
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
+            code=Code(raw, macros).digest(*_test_settings(raw, nodes[attached])) if attached in nodes else "",
         )
+
+
+def _test_settings(raw: Raw, tested: Raw) -> Iterator[object]:
+    """What, besides its SQL, decides which rows fail a generic test."""
+    meta = rules.meta_of(tested)
+    testing = meta["testing"] if isinstance(meta.get("testing"), Mapping) else {}
+    yield raw.get("test_metadata")
+    yield [raw["config"].get(key) for key in ("where", "severity")]
+    yield [testing.get(key) for key in ("where", "row_conditions")]
+    yield meta.get("unique_key") or tested["config"].get("unique_key")
 
 
 def _tested_source(generic: Raw, parents: tuple[str, ...], nodes: Raw) -> str | None:

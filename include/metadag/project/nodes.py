@@ -108,6 +108,8 @@ class Assertion:
     where: str | None = None
     has_threshold: bool = False
     """It tolerates some failing rows, so counting fewer would weaken it."""
+    code: str = ""
+    """A digest of what it asserts."""
 
     @property
     def is_freshness(self) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 
 from metadag.project.code import Code
 from metadag.project.graph import Project
+from metadag.project.meta import Incrementality
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import Problem, Report
-from metadag.spelling import read_moment, read_word
+from metadag.spelling import is_on, read_moment
 
 Raw = Mapping[str, Any]
 
@@ -57,6 +58,20 @@ def check_repeatable(config: Raw, strategy: str, adapter: str | None, report: Re
         report("error", "always-full-refresh", message)
 
 
+def check_parallel(block: Incrementality, strategy: str, adapter: str | None, report: Report) -> None:
+    if block.max_active_batches == 1:
+        return
+    if block.ordered:
+        message = "meta.incrementality.max_active_batches has no effect on an ordered model. Remove it."
+        report("warning", "parallel-batches", message)
+    elif adapter not in (None, "postgres") and (adapter, strategy) != ("trino", "replace_window"):
+        message = (
+            f"meta.incrementality.max_active_batches is {block.max_active_batches}, but on {adapter} with {strategy}, "
+            "batches that run at once are not known to keep each other's rows. Remove the key."
+        )
+        report("error", "parallel-batches", message)
+
+
 def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, report: Report) -> None:
     if node.microbatch:
         for parent in project.parents(node):
@@ -94,7 +109,7 @@ def _check_testing(node: Node, project: Project, raws: Raw, report: Report) -> N
 
 
 def _is_deprecated(raw: Raw) -> bool:
-    return read_word(meta_of(raw).get("deprecated")) in (True, "true", "yes")
+    return is_on(meta_of(raw).get("deprecated"))
 
 
 def revisit_date(raw: Raw) -> date | None:

@@ -149,5 +149,7 @@ def _outcome(result: Result, is_freshness: bool = False) -> Outcome:
     # To dbt a source past error_after is an "error", and a query that breaks is a "runtime error".
     if is_freshness and result["status"] == "error":
         return Outcome("fail", "its newest row is older than error_after")
+    if is_freshness and result["status"] == "warn":
+        return Outcome("warn", "its newest row is older than warn_after")
     status: Any = result["status"] if result["status"] in ("pass", "warn", "fail") else "error"
     return Outcome(status, result["message"], result["failures"] or 0, result["sql"])
