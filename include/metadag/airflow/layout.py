@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -108,10 +108,11 @@ class Layout:
     def _batched(self, node: Node, offer: Offer) -> Tasks:
         group, meta = self._group(node, offer), node.batching
         duty = Duty(self._scope, node.id, batched=True)
-        plan = self._make(Recipe(operators.MetaPlanOperator, offer.node, duty, True, {}, node.maturity), "plan", group)
+        pair = (group.child_id("plan"), group.child_id("run"))
+        recipe = Recipe(operators.MetaPlanOperator, offer.node, duty, grouped=True, maturity=node.maturity, pair=pair)
+        plan = self._make(recipe, "plan", group)
         most = 1 if meta.ordered else meta.max_active_batches
-        recipe = Recipe(operators.MetaBatchOperator, offer.node, duty, True, {}, node.maturity, most, plan.task_id)
-        run = self._make(recipe, "run", group)
+        run = self._make(replace(recipe, operator=operators.MetaBatchOperator, most_active=most), "run", group)
         test = self._test_task(node, offer, "test", group)
         _follow(test, [plan, run])
         return Tasks(group, [plan], [plan, run], [test])

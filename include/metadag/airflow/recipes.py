@@ -26,8 +26,8 @@ class Recipe:
     """For a test task, the `meta.cosmos.operator_kwargs` of its tests."""
     maturity: str | None = None
     most_active: int | None = None
-    plan: str | None = None
-    """For the mapped task, the id of the task that it maps over."""
+    pair: tuple[str, ...] = ()
+    """For a batched model's plan and mapped task, the ids of both."""
 
 
 @dataclass
@@ -65,9 +65,9 @@ class Maker:
                 "Remove it, and trigger a run with the conf full_refresh instead."
             )
         airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "duty": replace(recipe.duty, arguments=dbt)}
-        if recipe.plan:
+        if kind is operators.MetaBatchOperator:
             airflow |= {"trigger_rule": "all_success", "map_index_template": "{{ task.batch.label }}"}
-            return kind.partial(**airflow).expand(batch=self.dag.task_dict[recipe.plan].output)
+            return kind.partial(**airflow).expand(batch=self.dag.task_dict[recipe.pair[0]].output)
         return kind(**airflow)
 
     def _arguments(self, recipe: Recipe) -> dict[str, Any]:

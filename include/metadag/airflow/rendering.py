@@ -76,8 +76,9 @@ class Rendering:
             if not (recipe := book.get(task_id)):
                 return False
             maker = self._maker(cosmos_private.task_arguments(self._options))
-            for id in (recipe.plan, task_id):
-                if id and (its := book.get(id)):
+            # Airflow records how many batches a plan has only if it sees the task that maps over them.
+            for id in recipe.pair or (task_id,):
+                if its := book.get(id):
                     self._early[id] = maker.make(its, id.removeprefix(self._group.child_id("")), self._group)
         leave_unfinished(self._dag, self._group, book, self.finish)
         return True

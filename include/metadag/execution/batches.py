@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from metadag.errors import WarehouseError
 from metadag.execution import sources, views
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
@@ -16,6 +17,8 @@ from metadag.planning.gate import Hold
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
+
+_MOST_LEADS = 3
 
 REASONS = {
     "missing": "never built, or its build did not finish",
@@ -78,7 +81,34 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
         label = node.batching.calendar.label((days.start, days.end))
         certain = (planned.certain | held) & (earlier | days)
         batches.append(Batch(label, days, earlier, certain, planned_at, run.request.clears))
+    if _is_parallel(node) and len(shares) > 1:
+        _lead(run, node, batches[: min(len(shares), _MOST_LEADS)])
     return batches
+
+
+def _is_parallel(node: Node) -> bool:
+    return node.batching.max_active_batches > 1 and not node.batching.ordered
+
+
+def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
+    """Creating the table, adding a column and granting cannot race, so one batch is built before any other starts."""
+    for batch in batches:
+        log.info("Building %s alone, before the other batches start.", batch.label)
+        try:
+            build(run, node, batch)
+            return
+        except WarehouseError as error:
+            if batch is batches[-1]:
+                raise
+            log.warning("%s", error)
+
+
+def _has_been_led(run: Run, node: Node, batch: Batch) -> bool:
+    """After a clear the model may have changed, so its batches take turns."""
+    request = run.request
+    if not _is_parallel(node) or request.clears != batch.clears or run.is_unbuilt(node):
+        return False
+    return bool(run.facts().days(node, lambda day: day.seq > batch.planned_at and day.code == node.code))
 
 
 def _explain(facts: Facts, planned: planner.Plan) -> None:
@@ -105,9 +135,10 @@ def _reconcile(run: Run, node: Node) -> None:
 def build(run: Run, node: Node, batch: Batch) -> None:
     calendar = node.batching.calendar
     finished, held = NEVER, list[Hold]()
-    # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
-    with run.writing(node):
-        _reconcile(run, node)
+    if not (jointly := _has_been_led(run, node, batch)):
+        # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
+        with run.writing(node):
+            _reconcile(run, node)
 
     def next_days(facts: Facts) -> Spans:
         left = _still_needed(facts, node, batch) - finished
@@ -115,7 +146,7 @@ def build(run: Run, node: Node, batch: Batch) -> None:
 
     with views.sparing_other_views(run, node):
         while (batch.earlier | batch.days) - finished:
-            with turn(run, node, lambda facts: planner.gate(facts, node, next_days(facts))) as (facts, holds):
+            with turn(run, node, lambda facts: planner.gate(facts, node, next_days(facts)), jointly) as (facts, holds):
                 if not (days := next_days(facts)):
                     break
                 held += holds

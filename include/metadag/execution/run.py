@@ -74,9 +74,10 @@ class Run:
         now = int(time.time())
         self.site.ledger.append(node.key, [Event(kind, self.request.run, now, detail) for kind, detail in drafts])
 
-    def writing(self, node: Node) -> AbstractContextManager[None]:
-        """Nobody else builds or reads the node, or builds what it reads."""
-        return self.site.lock([node.key], [other.key for other in self.project.inputs(node) if other.is_built])
+    def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
+        """Nobody else builds or reads the node, or builds what it reads. `jointly` admits this run's other batches."""
+        read = [other.key for other in self.project.inputs(node) if other.is_built]
+        return self.site.lock([], read, {node.key: self.request.run}) if jointly else self.site.lock([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:
         return self.site.tables.kinds([node])[0] is None

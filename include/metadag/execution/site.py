@@ -1,6 +1,6 @@
 """What the steps need of a warehouse, and the real one."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -35,13 +35,18 @@ class Builder(Protocol):
     def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]: ...
 
 
+class Lock(Protocol):
+    def __call__(
+        self, exclusive: Iterable[str], shared: Iterable[str], joint: Mapping[str, str] = ..., /
+    ) -> AbstractContextManager[None]: ...
+
+
 @dataclass(frozen=True)
 class Site:
     ledger: Record
     tables: Rows
     dbt: Builder
-    lock: Callable[[Iterable[str], Iterable[str]], AbstractContextManager[None]]
-    """Takes the exclusive names, then the shared."""
+    lock: Lock
 
 
 def connect(session: Session, options: Options) -> Site:

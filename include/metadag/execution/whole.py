@@ -60,7 +60,9 @@ def describe(node: Node, hold: gate.Hold) -> str:
 
 
 @contextmanager
-def turn(run: Run, node: Node, holds: Callable[[Facts], list[gate.Hold]]) -> Iterator[tuple[Facts, list[gate.Hold]]]:
+def turn(
+    run: Run, node: Node, holds: Callable[[Facts], list[gate.Hold]], jointly: bool = False
+) -> Iterator[tuple[Facts, list[gate.Hold]]]:
     """Holds the node's locks, and gives the facts and the holds as of then.
 
     An overlapping run may have written upstream days since this run tested them. Waiting for it could starve a small
@@ -68,7 +70,7 @@ def turn(run: Run, node: Node, holds: Callable[[Facts], list[gate.Hold]]) -> Ite
     """
     may_help = True
     for attempts_left in reversed(range(_MOST_CATCH_UPS + 1)):
-        with views.reading(run, run.project.inputs(node), partial(run.writing, node)) as facts:
+        with views.reading(run, run.project.inputs(node), partial(run.writing, node, jointly)) as facts:
             held = holds(facts)
             if not (may_help and attempts_left and any(hold.kind == "unsettled" for hold in held)):
                 yield facts, held

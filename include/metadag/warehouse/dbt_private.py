@@ -8,32 +8,44 @@ from __future__ import annotations
 
 import hashlib
 import json
+import marshal
+import multiprocessing
 import os
+import re
 import sqlite3
 import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from dbt import mp_context
+from dbt.adapters.base import available
 from dbt.adapters.factory import FACTORY
 from dbt.cli.main import dbtRunner
 from dbt.config import RuntimeConfig
 from dbt.context.providers import generate_runtime_macro_context
+from dbt.contracts import project
+from dbt.contracts.graph import nodes
 from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags, set_from_args
-from dbt.mp_context import get_mp_context
 from dbt.parser.manifest import extended_mashumaro_encoder as pack
 from dbt.parser.manifest import extended_mashumuro_decoder as unpack
 from dbt.version import __version__ as dbt_version
 from dbt_common.behavior_flags import BehaviorFlagRendered
+from dbt_common.clients import jinja
 from dbt_common.context import set_invocation_context
+from dbt_common.events.event_manager_client import cleanup_event_logger
 
 # dbt's selectors match by prefix and by bare name, so exact nodes are picked by a tag of our own.
 _TAG = "metadag_selected"
 _SPLIT = ("nodes", "sources", "unit_tests", "functions")
+_HAS_SCHEMA = "select 1 from pg_namespace where nspname = %s"
 _GRAPH_ONLY = ("exposures", "metrics", "semantic_models", "saved_queries")
 
 # To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
@@ -46,6 +58,7 @@ class SavedParse:
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True, check_same_thread=False)
+        self._macros: dict[str, Any] = {}
 
     @staticmethod
     def write(path: Path, manifest: Manifest, stamp: Mapping[str, Any], manifest_json: bytes) -> None:
@@ -55,7 +68,8 @@ class SavedParse:
         parts["hooks"] = [id for id, node in whole["nodes"].items() if node["resource_type"] == "operation"]
         parts["rest"] = {name: whole.pop(name, {}) for name in (*_SPLIT, *_GRAPH_ONLY, "disabled")}
         parts |= {id: [name, node] for name in _SPLIT for id, node in parts["rest"][name].items()}
-        parts["base"] = {**whole, "files": {}}
+        parts["macros"] = whole["macros"]
+        parts["base"] = {**whole, "files": {}, "macros": {}, "docs": {}, "parent_map": None, "child_map": None}
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
             with closing(sqlite3.connect(draft)) as db, db:
@@ -70,7 +84,11 @@ class SavedParse:
     def manifest(self, ids: list[str] | None) -> Manifest:
         """Always a fresh one, since dbt compiles into it. None gives every node."""
         parts = self.get("rest") if ids is None else self._around(ids)
+        parts |= {} if self._macros else {"macros": self.get("macros")}
         manifest = Manifest.from_msgpack(pack({**self.get("base"), **parts}), decoder=unpack)
+        # Macros are most of a small manifest, and dbt does not change them.
+        self._macros = self._macros or manifest.macros
+        manifest.macros = dict(self._macros)
         manifest.flat_graph = _Graph(self)
         return manifest
 
@@ -87,9 +105,9 @@ class SavedParse:
             if is_run or node["config"].get("materialized") == "ephemeral":
                 opened.add(id)
                 queue += [(parent, section == "unit_tests") for parent in node.get("depends_on", {}).get("nodes", ())]
-        present = {id for nodes in parts.values() for id in nodes}
-        for nodes in parts.values():
-            for links in (node.get("depends_on", {}) for node in nodes.values()):
+        present = {id for section in parts.values() for id in section}
+        for members in parts.values():
+            for links in (node.get("depends_on", {}) for node in members.values()):
                 if "nodes" in links:
                     links["nodes"] = [id for id in links["nodes"] if id in present]
         return parts
@@ -124,6 +142,10 @@ class Dbt:
         self._log = log
         self._adapter: Any = None
         self._saved: Any = None
+        self._undo = ExitStack()
+        # dbt wants only locks of it. Those of its own choice start a further process, to track them.
+        self._undo.enter_context(_replaced(mp_context, "_MP_CONTEXT", multiprocessing.get_context("fork")))
+        cleanup_event_logger()
 
     def configure(self, project_dir: str, profiles_dir: str, profile: str, target: str, vars: Any) -> dict[str, Any]:
         options = {"project_dir": project_dir, "profiles_dir": profiles_dir, "profile": profile, "target": target}
@@ -133,6 +155,10 @@ class Dbt:
         set_from_args(Namespace(**options, vars=vars, threads=None, which="run"), None)
         self._flags = get_flags()
         self._config = config = RuntimeConfig.from_args(self._flags)
+        if config.credentials.type == "postgres":
+            kind = FACTORY.get_adapter_class_by_name("postgres")
+            self._undo.enter_context(_replaced(kind, "get_relation", _find_on_postgres))
+            self._undo.enter_context(_replaced(kind, "_schema_is_cached", lambda *_: False))
         return {
             "adapter": config.credentials.type,
             "database": config.credentials.database,
@@ -149,17 +175,18 @@ class Dbt:
     def install_packages(self, scratch: str) -> None:
         self._call(["deps"], scratch, self._vars)
 
-    def load_parse(self, folder: str, partial: bool) -> str:
+    def load_parse(self, folder: str, is_partial: bool) -> str:
         """Reuses the saved parse only if nothing that dbt read for it has changed. Returns a digest of all that."""
         path, inputs = Path(folder, "parse.sqlite"), self._inputs()
         self._saved = SavedParse(path) if path.exists() else None
         stamp = self._saved and self._saved.get("stamp")
         if not stamp or stamp["digest"] != _digest(inputs, _environment(stamp["environment"])):
-            manifest = self._call(["parse", "--write-json", _switch("partial-parse", partial)], folder, self._vars)
+            manifest = self._call(["parse", "--write-json", _switch("partial-parse", is_partial)], folder, self._vars)
             names = sorted(manifest.env_vars)
             stamp = {"digest": _digest(inputs, _environment(names)), "environment": names}
             SavedParse.write(path, manifest, stamp, Path(folder, "target", "manifest.json").read_bytes())
             self._saved = SavedParse(path)
+        self._undo.enter_context(_replaced(jinja.template_cache, "get_node_template", _compiler(Path(folder, "jinja"))))
         return str(stamp["digest"])
 
     def _inputs(self) -> list[Any]:
@@ -173,7 +200,10 @@ class Dbt:
                 if "dbt_project.yml" in names:
                     children[:] = set(children) - {"target", "logs", "dbt_packages", ".git", ".venv"}
                 files += [f"{parent}/{name}" for name in names]
-        stats = [(file, os.stat(file)) for file in sorted(files) if os.path.exists(file)]  # noqa: PTH110, PTH116
+        stats = []
+        for file in sorted(files):
+            with suppress(FileNotFoundError):
+                stats.append((file, os.stat(file)))  # noqa: PTH116
         return [
             [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats],
             config.to_target_dict(),
@@ -213,6 +243,11 @@ class Dbt:
                 node.config.where = configs[id]["where"]
             if "meta" in configs.get(id, ()):
                 node.config.meta = {**node.config.meta, **configs[id]["meta"]}
+        if "metadag_window" in vars and self._config.credentials.type == "trino":
+            # Trino's temporary relations are ordinary ones, and batches that run at once would share their name.
+            macro, start = manifest.macros["macro.dbt.make_temp_relation"], vars["metadag_window"]["start"]
+            sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
+            manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
         exact = [f"--select=tag:{_TAG}", "--indirect-selection=empty", "--no-populate-cache"]
         return [
             {
@@ -239,14 +274,15 @@ class Dbt:
             self._log(event.info.level, event.info.msg)
 
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def _connected(self, with_macros: bool = False) -> Iterator[Any]:
         """An adapter that dbt's registry holds only for the moment, so that its connection outlives invocations."""
         kind = self._config.credentials.type
         if not self._adapter:
-            self._adapter = FACTORY.get_adapter_class_by_name(kind)(self._config, get_mp_context())
+            self._adapter = FACTORY.get_adapter_class_by_name(kind)(self._config, mp_context.get_mp_context())
             self._adapter.set_macro_context_generator(generate_runtime_macro_context)
-            self._adapter.set_macro_resolver(self._saved.manifest([]))
             self._adapter.connections.set_connection_name("metadag")
+        if with_macros or kind != "postgres":
+            self._adapter.set_macro_resolver(self._adapter.get_macro_resolver() or self._saved.manifest([]))
         FACTORY.adapters[kind] = self._adapter
         try:
             yield self._adapter
@@ -273,13 +309,19 @@ class Dbt:
         with self._connected() as adapter:
             return str(adapter.get_column_schema_from_query(sql)[0].dtype)
 
-    def relation_kinds(self, database: str | None, schema: str) -> dict[str, str]:
+    def relation_kinds(self, database: str | None, schema: str, names: list[str]) -> dict[str, str]:
+        """Of at least those of the names that exist, in any letter case."""
         with self._connected() as adapter:
-            found = adapter.list_relations_without_caching(self._relation(database, schema, None))
+            if adapter.type() == "postgres":
+                found = _list_on_postgres(adapter, database, schema, names)
+            else:
+                found = adapter.list_relations_without_caching(self._relation(database, schema, None))
             return {relation.identifier: str(relation.type) for relation in found}
 
     def create_schema(self, database: str | None, schema: str) -> None:
-        with self._connected() as adapter:
+        if self._config.credentials.type == "postgres" and self.query(_HAS_SCHEMA, [schema]):
+            return
+        with self._connected(with_macros=True) as adapter:
             # Even `if not exists` needs the right to create schemas.
             if not adapter.check_schema_exists(database, schema):
                 adapter.create_schema(self._relation(database, schema, None))
@@ -298,12 +340,82 @@ class Dbt:
         return [value for value in values if isinstance(value, str) and value.strip()]
 
     def close(self) -> None:
+        self._undo.close()
         if self._adapter:
             self._adapter.cleanup_connections()
             # DuckDB otherwise keeps its file locked until the process ends.
             getattr(self._adapter.connections, "close_all_connections", lambda: None)()
         if self._saved:
             self._saved.close()
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _list_on_postgres(adapter: Any, database: str | None, schema: str, names: list[str]) -> list[Any]:
+    """dbt lists the whole schema to find one relation, which in a large project costs more than the batch."""
+    _, cursor = adapter.add_query(
+        "select relname, nspname, relkind from pg_class join pg_namespace on relnamespace = pg_namespace.oid "
+        "where lower(nspname) = lower(%s) and relkind in ('r', 'p', 'v', 'm') "
+        "and lower(relname) in (select lower(name) from unnest(%s) as name)",
+        auto_begin=False,
+        bindings=[schema, names],
+    )
+    kinds, quoted = {"v": "view", "m": "materialized_view"}, dict.fromkeys(("database", "schema", "identifier"), True)
+    return [
+        adapter.Relation.create(database, schema, name, type=kinds.get(kind, "table"), quote_policy=quoted)
+        for name, schema, kind in cursor.fetchall()
+    ]
+
+
+@available.parse_none
+def _find_on_postgres(adapter: Any, database: str, schema: str, identifier: str) -> Any:
+    adapter.verify_database(database)
+    found = _list_on_postgres(adapter, database, schema, [identifier])
+    return next(iter(adapter._make_match(found, database, schema, identifier)), None)
+
+
+def _compiler(folder: Path) -> Callable[[Any], Any]:
+    """Keeps each macro's compiled code on disk, under a digest of its text."""
+    folder.mkdir(exist_ok=True)
+    templates = jinja.template_cache.file_cache
+
+    def template_of(macro: Any) -> Any:
+        if macro.macro_sql not in templates:
+            environment = jinja.get_environment(macro)
+            file = folder / _digest(macro.macro_sql, sys.version, dbt_version, jinja.jinja2.__version__)
+            if not file.exists():
+                with jinja.catch_jinja(macro), tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                    draft.write(marshal.dumps(environment.compile(macro.macro_sql)))
+                Path(draft.name).replace(file)
+            code, names = marshal.loads(file.read_bytes()), environment.make_globals({})
+            templates[macro.macro_sql] = environment.template_class.from_code(environment, code, names)
+        return templates[macro.macro_sql]
+
+    return template_of
+
+
+def warm_up() -> None:
+    """Does what dbt does once in a process, whatever the project: late imports, and schemas built from its classes."""
+    for module in ("task.run", "task.test", "task.seed", "task.snapshot", "adapters.postgres.__version__"):
+        import_module(f"dbt.{module}")
+    import_module("dbt_common.clients.agate_helper")
+    configs = (project.Project, project.ProjectFlags, project.PackageConfig, project.ProfileConfig)
+    for kind in (*configs, project.Configuration, FACTORY.load_plugin("postgres")):
+        kind.json_schema()
+    # A class compiles its readers and writers on their first call, even one that then fails.
+    for kind in (*configs, nodes.ModelNode, nodes.GenericTestNode, nodes.SourceDefinition):
+        for call in (partial(kind.from_dict, {}), partial(kind.to_dict, object.__new__(kind))):
+            with suppress(Exception):
+                call()
+    Manifest.from_msgpack(Manifest().to_msgpack(pack), decoder=unpack)
 
 
 def _switch(flag: str, on: bool) -> str:

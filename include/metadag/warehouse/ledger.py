@@ -58,7 +58,10 @@ class Ledger:
                 history.apply(event)
                 rows.append(_row(key, history.head, event))
             # A long history is summarised less often, which keeps the table linear in its events.
-            if history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4):
+            is_due = history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4)
+            # Without locks, a batch's summary could leave out what another batch is appending.
+            is_alone = self._session.adapter == "postgres" or event.kind not in ("began", "built") or history.build
+            if is_due and is_alone:
                 history.head = self._summarised[key] = history.head + 1
                 rows.append(_row(key, history.head, Event("summary", event.run, event.at, history.to_json())))
             mark = self._mark

@@ -167,7 +167,8 @@ class Session:
     def kinds(self, relations: list[Relation]) -> list[str | None]:
         """For each relation `table`, `view` or the like, or None if it does not exist."""
         schemas = {(relation.database, relation.schema) for relation in relations}
-        listed = {schema: self.dbt.call("relation_kinds", *schema) for schema in schemas}
+        wanted = [relation.identifier for relation in relations]
+        listed = {schema: self.dbt.call("relation_kinds", *schema, wanted) for schema in schemas}
 
         def kind(relation: Relation) -> str | None:
             names: dict[str, str] = listed[relation.database, relation.schema]
