@@ -104,13 +104,13 @@ class Project:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
 
-    def model(self, name: str, kind: str, sql: str, **incrementality: Any) -> None:
+    def model(self, name: str, kind: str, sql: str, tested: bool = True, **incrementality: Any) -> None:
         config: dict[str, Any] = {"materialized": kind}
         if kind == "batched":
             sql += " where {{ metadag.incremental_date_condition() }}"
             meta = {"incrementality": {"start_date": "2023-06-01", **incrementality}}
             config = {"materialized": "incremental", "incremental_strategy": "replace_window", "meta": meta}
-        columns = [{"name": "id", "data_tests": ["not_null", "unique"]}]
+        columns = [{"name": "id", "data_tests": ["not_null", "unique"]}] if tested else []
         self.write(f"models/{name}.sql", sql)
         self.write(f"models/{name}.yml", {"models": [{"name": name, "config": config, "columns": columns}]})
 

@@ -375,7 +375,7 @@ def _list_on_postgres(adapter: Any, database: str | None, schema: str, names: li
     ]
 
 
-@available.parse_none
+@available.parse_none  # type: ignore[untyped-decorator]
 def _find_on_postgres(adapter: Any, database: str, schema: str, identifier: str) -> Any:
     adapter.verify_database(database)
     found = _list_on_postgres(adapter, database, schema, [identifier])

@@ -1,0 +1,43 @@
+"""Importing and serializing a DAG, as the DAG processor does."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measures import Cost, Row
+from benchmarks.projects import Project
+from metadag.sandbox import airflow_home
+from metadag.sandbox.postgres import Postgres
+
+# Libraries and plugins are loaded before the clock starts, for both.
+_TIMED = """
+import json, sys, time
+import cosmos.operators.local
+from airflow.sdk.lineage import get_hook_lineage_collector
+from airflow.serialization.serialized_objects import DagSerialization
+from metadag import MetaDag
+
+get_hook_lineage_collector()
+cpu, wall = time.process_time(), time.perf_counter()
+dag = globals()[sys.argv[1]](dag_id="timed", **config)
+dag.validate(), dag.check_cycle(), dag.resolve_template_files()
+DagSerialization.to_dict(dag)
+print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall]))
+"""
+
+
+def imports(folder: Path, server: Postgres) -> Iterator[Row]:
+    env = airflow_home.environment(folder / "airflow") | {"AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
+
+    def once(project: Project, factory: str) -> Cost:
+        command = [sys.executable, "-c", project.dag_file(_TIMED), factory]
+        printed = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
+        return Cost(*json.loads(printed.splitlines()[-1]))
+
+    for models in (1000, 3000):
+        project = Project.generate(folder / f"project{models}", server, models)
+        ours, theirs = zip(*((once(project, "MetaDag"), once(project, "DbtDag")) for _ in range(3)), strict=True)
+        measure = f"Import and serialize, {models:,} models"
+        yield Row(measure, Cost.typical(ours), "stock Cosmos", Cost.typical(theirs), 2)
