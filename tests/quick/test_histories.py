@@ -101,7 +101,7 @@ def check(seed):
     assert world.run() == []
 
     request = Request("oracle", world.clock, world.clock, Conf())
-    facts = Facts(world.project, lambda node: world.histories[node.key], request)
+    facts = Facts(world.project, lambda node: world.read([node.key])[node.key], request)
     for name, expected in world.from_scratch(facts.due).items():
         assert world.tables.get(name, expected if not facts.exists(world.project.nodes[name]) else None) == expected
     for node in world.project.nodes.values():

@@ -12,7 +12,7 @@ SUM_AROUND = """
 RUNNING_TOTAL = """
     select id, date, sum(amount) over (order by date)
         {% if is_incremental() %}
-        + coalesce((select amount from {{ this }} where date < {{ metadag.window_start() }} order by date desc limit 1), 0)
+        + coalesce((select max(amount) from {{ this }} where date < {{ metadag.window_start() }}), 0)
         {% endif %} as amount
     from {{ ref('a') }} where {{ metadag.incremental_date_condition() }}
 """
