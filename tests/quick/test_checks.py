@@ -61,7 +61,7 @@ MISTAKES = [
     (batched("m", timezone="Europe/Berln"), "error bad-value", "Did you mean Europe/Berlin?"),
     (batched("m", ordered=True, max_active_batches=2), "warning parallel-batches", "no effect on an ordered model"),
     (batched("m", sql="select 1"), "warning window-unused", "never reads the batch's window"),
-    (node("m", meta={"incrementality": START}), "warning not-incremental", "no effect on a table"),
+    (node("m", meta={"incrementality": START}), "warning not-incremental", "no effect with materialized: 'table'"),
     (node("m", meta={"testing": {"days_max": 3}}), "warning testing-without-tests", "but no test"),
     (node("m", meta={"testing": {"day_max": 3}}), "error unknown-key", "Did you mean days_max?"),
     (node("m", meta={"testing": 3}), "warning bad-value", "tests see the whole table"),

@@ -115,7 +115,9 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
     elif typed and materialized == "incremental":
         incrementality = read_block(Incrementality, "meta.incrementality", typed, report)
     elif typed and materialized != "ephemeral":
-        message = f"meta.incrementality has no effect on a {materialized}. Set materialized: incremental, or remove it."
+        message = (
+            f"meta.incrementality has no effect with materialized: {materialized!r}. Write 'incremental', or remove it."
+        )
         report("warning", "not-incremental", message)
 
     code = Code(raw, manifest["macros"])

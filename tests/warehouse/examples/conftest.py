@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shutil
 import uuid
 from collections import Counter
@@ -11,9 +12,22 @@ import duckdb
 import pytest
 from dbt.cli.main import dbtRunner
 
+from metadag.cli.local_run import task_ends
+from metadag.warehouse.session import Settings, open_session
 from support.database import Database
+from support.lab import Ended, captured_log
 
 DBT_FOLDER = Path(__file__).parents[3] / "dbt"
+DAG_FILE = """# An Airflow DAG.
+from cosmos import ProfileConfig, ProjectConfig
+from metadag import MetaDag
+
+dag = MetaDag(
+    dag_id={dag_id!r},
+    project_config=ProjectConfig({folder!r}, manifest_path={folder!r} + "/manifest.json"),
+    profile_config=ProfileConfig({name!r}, {target!r}, profiles_yml_filepath={folder!r} + "/profiles.yml"),
+)
+"""
 
 
 @dataclass
@@ -59,6 +73,22 @@ class Example:
         outcome, errors = self.try_dbt(*arguments)
         assert outcome.success, errors or outcome.exception
         return outcome.result
+
+    def run(self, **conf):
+        """Deploys the project's DAG and runs it. Needs the fixture `airflow_database`."""
+        dag_id = f"example_{uuid.uuid4().hex[:8]}"
+        file = Path(os.environ["AIRFLOW_HOME"], "dags", f"{dag_id}.py")
+        file.write_text(
+            DAG_FILE.format(dag_id=dag_id, folder=str(self.folder), name=self.folder.name, target=self.target)
+        )
+        try:
+            with mock.patch.dict(os.environ, self.environment), captured_log() as log:
+                with open_session(Settings(self.folder, self.folder, target=self.target)) as session:
+                    session.dbt.call("write_manifest", str(self.folder / "manifest.json"))
+                ended = runpy.run_path(str(file))["dag"].test(logical_date=None, run_conf=conf)
+        finally:
+            file.unlink()
+        return Ended(ended.state, task_ends(ended), log.getvalue())
 
     def load(self, **arguments):
         macro = {"scooters": "load_events", "shop": "load_shop"}[self.folder.name]
