@@ -42,6 +42,7 @@ PROJECT = {
             config: *batched
             columns: [{name: id, data_tests: [unique]}]
           - {name: between, config: {materialized: ephemeral}}
+          - {name: mart, config: {meta: {schedule: "@weekly"}}}
           - {name: eager, config: {meta: {wait_for_tests: none}}}
           - name: side
             columns:
@@ -72,7 +73,7 @@ import datetime, os
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG
 from cosmos import DbtDag
-from metadag import MetaDag, MetaTaskGroup
+from metadag import MetaDag, MetaTaskGroup, build_dags
 from shared import MAIN, config
 """
 GROUPS = """
@@ -84,6 +85,7 @@ SOUND = {
     "main": 'dag = MetaDag(dag_id="main", **config(MAIN))',
     "listed_by_dbt": 'dag = MetaDag(dag_id="listed_by_dbt", **config(["side"], manifest=None))',
     "groups": GROUPS.format(id="groups") + "    load >> serve",
+    "split": 'build_dags("split", **config(MAIN))',
     "unrelated": 'with DAG("unrelated") as dag: EmptyOperator(task_id="nothing")',
 }
 BROKEN = {

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from metadag.airflow.operators import Duty, MetaFreshnessOperator, MetaTestOperator
+from metadag.airflow.duties import Duty
+from metadag.airflow.operators import MetaFreshnessOperator, MetaTestOperator, MetaWaitSensor
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Kind
@@ -35,18 +36,18 @@ def duty_of(task: Any) -> Duty | None:
 def find_renderings(dag: Any) -> list[Rendering]:
     by_scope: dict[int, list[tuple[Any, Duty]]] = defaultdict(list)
     for task in dag.tasks:
-        if duty := duty_of(task):
+        if (duty := duty_of(task)) and not isinstance(task, MetaWaitSensor):
             by_scope[id(duty.scope)].append((task, duty))
     return [_read(dag, tasks) for tasks in by_scope.values()]
 
 
 def _read(dag: Any, tasks: list[tuple[Any, Duty]]) -> Rendering:
-    sample, scope = next((task, duty.scope) for task, duty in tasks if not task.is_mapped)
-    project = _from_manifest(sample.manifest_filepath) if sample.manifest_filepath else None
+    scope, arguments = tasks[0][1].scope, tasks[0][1].arguments
+    project = _from_manifest(path) if (path := arguments.get("manifest_filepath")) else None
     excluded: set[str] = set()
     if project is None or scope.exclude:
         # Only dbt reads selectors as the tasks will.
-        with _open(sample) as session:
+        with _open(arguments) as session:
             project = project or session.project
             excluded = session.select(scope.exclude) if scope.exclude else set()
     rendering = Rendering(dag, project)
@@ -81,18 +82,18 @@ def _from_manifest(path: Any) -> Project:
 
 
 @contextmanager
-def _open(task: Any) -> Iterator[Session]:
-    """Parses the task's dbt project. A profile mapping gets mock values, so that no connection is needed."""
-    profile = task.profile_config
+def _open(arguments: dict[str, Any]) -> Iterator[Session]:
+    """Parses a task's dbt project. A profile mapping gets mock values, so that no connection is needed."""
+    profile = arguments["profile_config"]
     with profile.ensure_profile(use_mock_values=True) as (profiles_file, _):
         settings = Settings(
-            project_dir=Path(task.project_dir).resolve(),
+            project_dir=Path(arguments["project_dir"]).resolve(),
             profiles_dir=profiles_file.absolute().parent,
             profile=profile.profile_name,
             target=profile.target_name,
-            vars=task.vars or {},
-            env={**os.environ, **{name: str(value) for name, value in (task.env or {}).items()}},
-            python=interpreter_of(str(task.dbt_executable_path)),
+            vars=arguments.get("vars") or {},
+            env={**os.environ, **{name: str(value) for name, value in (arguments.get("env") or {}).items()}},
+            python=interpreter_of(str(arguments.get("dbt_executable_path", "dbt"))),
         )
         with open_session(settings) as session:
             yield session
