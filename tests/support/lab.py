@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+from dbt_common.tests import enable_test_caching
 
 from metadag.cli import options
 from metadag.cli.local_run import task_ends
 from metadag.execution import reports
 from metadag.execution.run import open_run
 from metadag.warehouse.session import Settings, open_session
+
+# As in dbt's own tests: each project would otherwise parse the text of dbt's 500 macros again.
+enable_test_caching()
 
 REPO = Path(__file__).parents[2]
 SHIM = """{% macro get_incremental_replace_window_sql(arg_dict) %}

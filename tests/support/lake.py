@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import uuid
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -57,8 +58,10 @@ def private_trino(home):
         with suppress(trino.exceptions.Error):
             return server.run("select count(*) from system.runtime.nodes") and server.run("show schemas")
 
+    # conda-forge's wrapper has no #! line, so the launcher behind it is called.
+    command = [sys.executable, prefix / "opt/trino-server/bin/launcher.py", "run", "--etc-dir", home / "etc"]
     with (home / "log").open("w") as log:
-        process = subprocess.Popen([launcher, "run", "--etc-dir", home / "etc"], stdout=log, stderr=log)
+        process = subprocess.Popen(command, stdout=log, stderr=log)
     try:
         until(is_up, "Trino to start")
         yield server

@@ -7,6 +7,7 @@ from typing import Any
 
 from metadag.errors import WarehouseError
 from metadag.execution import sources, views
+from metadag.execution.links import link_readers
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.execution.whole import describe, settle, turn
@@ -64,6 +65,7 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
         fatal = planner.fatal(facts, node, planned.holds)
         settle(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
+            link_readers(run, node)
             run_unit_tests(run, node)
         planned_at = facts.history(node).head
     for hold in fatal:

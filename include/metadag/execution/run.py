@@ -55,7 +55,7 @@ class Run:
                     seen.apply(Event(kind, "", 0, detail))
             self._unrecorded[node.id] = seen
         seen = self._unrecorded[node.id]
-        return History(stored.head, seen.days, verdicts=stored.verdicts, outside=seen.outside)
+        return History(stored.head, seen.days, verdicts=stored.verdicts, baseline=stored.baseline, outside=seen.outside)
 
     def discrepancies(self, node: Node, history: History) -> list[truth.Draft]:
         """The events that would make the record of a batched model agree with its table."""
