@@ -90,6 +90,7 @@ def _stop(*_: object) -> None:
     # A second Ctrl-C would cut the clean-up short, and leave servers running.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    print("\nStopping.", flush=True)
     raise KeyboardInterrupt
 
 
@@ -108,7 +109,7 @@ def main(port: Annotated[int | None, typer.Option(min=1, max=65535, help="Defaul
             )
             signal.pause()
     except KeyboardInterrupt:
-        print("\nStopped.")
+        print("Stopped.")
     except MetadagError as error:
         print(f"metadag: {error}", file=sys.stderr)
         raise typer.Exit(1) from None

@@ -1,0 +1,187 @@
+"""The calendar inside a running Airflow. The tests share one DAG, and only the last two change its days."""
+
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from support.calendar_page import CalendarPage
+from support.database import Database
+from support.lab import Lab, ref
+from support.scheduler import Scheduler, real_scheduler
+
+MARKUP = "<u>loud"
+# Airflow's simple manager lets every user read every DAG.
+AUTH_MANAGER = """
+from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
+
+class PerDag(SimpleAuthManager):
+    def is_authorized_dag(self, *, user, details=None, **rest):
+        if user.username == "outsider" and details and details.id not in (None, "elsewhere"):
+            return False
+        return super().is_authorized_dag(user=user, details=details, **rest)
+"""
+
+
+@dataclass
+class Site:
+    scheduler: Scheduler
+    lab: Lab
+    first_run: str
+    failed_run: str
+
+    @property
+    def url(self):
+        return self.scheduler.airflow.url
+
+    def open(self, page, user="admin", framed=False):
+        """The DAG's tab; or its page without Airflow's own around it, which takes seconds to load."""
+        with self.scheduler.airflow.client(user) as api:
+            token = api.headers["Authorization"].removeprefix("Bearer ")
+        page.context.add_cookies([{"name": "_token", "value": token, "url": self.url}])
+        dag = self.lab.dag_id
+        page.goto(f"{self.url}/dags/{dag}/plugin/dag-days" if framed else f"{self.url}/metadag/?dag={dag}")
+        return CalendarPage(page, page.frame_locator("iframe") if framed else page)
+
+
+@pytest.fixture(scope="module")
+def site(postgres, tmp_path_factory):
+    """Ten days passed. Then a run for the sixth met a duplicate, and the tasks below it did not run."""
+    folder = tmp_path_factory.mktemp("calendar")
+    Database(postgres, "postgres").run("create database calendar")
+    lab = Lab(folder / "lab", Database(postgres, "calendar"))
+    lab.batched("clean", columns={"id": ["unique"]}, meta={"testing": {"days_max": 3}}, end_date="2024-01-10")
+    lab.batched(MARKUP, reads=ref("clean"), config={"alias": "loud"}, end_date="2024-01-10")
+    lab.model("report", f"select * from {ref('clean')}", meta={"testing": {"days_max": 3}})
+    lab.load(last="2024-01-02")
+    lab.load(first="2024-01-04")
+    (folder / "per_dag.py").write_text(AUTH_MANAGER)
+    settings = {"PYTHONPATH": str(folder), "AIRFLOW__CORE__AUTH_MANAGER": "per_dag.PerDag"}
+    with real_scheduler(postgres, folder / "home", settings, ("admin:admin", "viewer:viewer", "outsider:op")) as made:
+        made.deploy(lab)
+        first = made.trigger(lab)
+        assert made.wait(lab, first).state == "success"
+        lab.load("2024-01-06", "2024-01-06")
+        second = made.trigger(lab, date="2024-01-06")
+        ended = made.wait(lab, second)
+        assert ended.failed == ["clean.test"]
+        assert ended.states["report_run"] == "upstream_failed"
+        yield Site(made, lab, first, second)
+
+
+def test_shows_each_days_state_and_loads_nothing_from_outside(site, page):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(site.url)
+    page.locator("input[name=username]").fill("viewer")
+    page.locator("input[name=password]").fill(site.scheduler.airflow.passwords["viewer"])
+    page.locator("button[type=submit]").click()
+
+    page.get_by_role("link", name="Days").click()
+
+    calendar = CalendarPage(page, page.frame_locator("iframe"))
+    assert calendar.days("clean") == [
+        "2024-01-01 to 2024-01-02: passed",
+        "2024-01-03: empty",
+        "2024-01-04 to 2024-01-05: passed",
+        "2024-01-06: failed",
+        "2024-01-07 to 2024-01-10: passed",
+    ]
+    assert f"{site.url}/metadag/dags/{site.lab.dag_id}" in asked
+    assert [url for url in asked if not url.startswith((site.url, "data:", "blob:"))] == []
+
+
+def test_models_that_did_not_run_behind_a_failure_show_as_blocked(site, page):
+    calendar = site.open(page)
+
+    for model in (MARKUP, "report"):
+        assert "2024-01-06: blocked" in calendar.days(model)
+        calendar.choose(model, 6)
+        expect(calendar.details.locator("h2")).to_have_text(model)
+        expect(calendar.details).to_contain_text("The test unique_clean_id on clean failed for 2024-01-06")
+    assert calendar.frame.locator("u").count() == 0
+
+
+def test_a_day_gives_its_rows_its_test_and_a_link_to_its_run(site, page):
+    calendar = site.open(page, framed=True)
+
+    calendar.choose("clean", 5)
+    expect(calendar.fact("Rows")).to_have_text("1")
+    expect(calendar.fact("By run")).to_have_text(site.first_run)
+    calendar.choose("clean", 6)
+    expect(calendar.fact("Rows")).to_have_text("2")
+    expect(calendar.details).to_contain_text("The test unique_clean_id failed")
+    calendar.fact("By run").get_by_role("link").click()
+
+    expect(page.get_by_role("heading", name=site.failed_run)).to_be_visible()
+    assert unquote(page.url) == f"{site.url}/dags/{site.lab.dag_id}/runs/{site.failed_run}"
+
+
+def test_follows_airflows_theme(site, page):
+    page.add_init_script("localStorage.setItem('theme', 'dark')")
+
+    body = site.open(page, framed=True).frame.locator("body")
+
+    expect(body).to_have_css("background-color", "rgb(15, 22, 38)")
+
+
+def data_paths(site):
+    dag = f"/metadag/dags/{site.lab.dag_id}"
+    return [dag, f"{dag}/builds?task=clean.test&model=model.lab.clean"]
+
+
+def test_refuses_everything_without_a_login(site):
+    for path in ("/metadag/", "/metadag/dags", *data_paths(site)):
+        assert httpx.get(site.url + path, timeout=60, trust_env=False).status_code == 401
+
+
+def test_shows_a_dag_only_to_those_who_may_read_it(site, page):
+    for user, status, listed in (("viewer", 200, [site.lab.dag_id]), ("outsider", 403, [])):
+        with site.scheduler.airflow.client(user) as api:
+            assert api.get(f"{site.url}/metadag/dags").json() == listed
+            for path in data_paths(site):
+                assert api.get(site.url + path).status_code == status
+
+    site.open(page, "outsider")
+
+    expect(page.locator("#notice")).to_contain_text("Airflow does not let you")
+    assert page.locator(".row").count() == 0
+
+
+def test_a_viewer_cannot_trigger(site, page):
+    calendar, before = site.open(page, "viewer"), site.scheduler.runs(site.lab)
+
+    calendar.choose("clean", 6)
+    calendar.frame.get_by_role("button", name="Trigger a run").click()
+
+    expect(calendar.frame.locator("#outcome")).to_have_text("Airflow does not let you do this.")
+    assert site.scheduler.runs(site.lab) == before
+
+
+def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(site, page):
+    scheduler, lab = site.scheduler, site.lab
+    lab.db.run("delete from raw.events where id = 6")
+    lab.load("2024-01-06", "2024-01-06")
+    calendar = site.open(page)
+
+    calendar.choose("clean", 7, 5)
+    expect(calendar.frame.get_by_label("start_date")).to_have_value("2024-01-05")
+    calendar.frame.get_by_role("button", name="Trigger a run").click()
+
+    run = calendar.frame.locator("#outcome a").inner_text()
+    conf = scheduler.call("GET", f"/dags/{lab.dag_id}/dagRuns/{run}")["conf"]
+    assert conf == {"start_date": "2024-01-05", "end_date": "2024-01-07", "select": "clean+"}
+    assert scheduler.wait(lab, run).batches("clean") == ["2024-01-05..2024-01-07"]
+    calendar.frame.get_by_role("button", name="Refresh").click()
+    expect(calendar.frame.locator("#summary")).to_have_text("3 models, none needs attention")
+    # Each task has replaced what it published before.
+    kept = scheduler.call("GET", f"/dags/{lab.dag_id}/dagRuns/~/taskInstances/~/xcomEntries", xcom_key="metadag_days")
+    assert {entry["run_id"] for entry in kept["xcom_entries"]} == {run}
+
+
+def test_models_that_a_run_left_out_show_what_it_made_stale(site, page):
+    site.scheduler.run(site.lab, date="2024-01-02", select="clean")
+
+    assert "2024-01-02: stale" in site.open(page).days(MARKUP)
