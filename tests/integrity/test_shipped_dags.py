@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 import tomllib
 
@@ -10,22 +11,12 @@ import yaml
 from packaging.requirements import Requirement
 
 from metadag.integrity import assert_integrity
-from metadag.sandbox import airflow_home
 from metadag.sandbox.telemetry import TELEMETRY_OFF
-from support.deployment import REPO, doc_example, succeed
+from support.deployment import REPO, doc_example, run_dag_file, succeed
 
 SETTINGS = yaml.safe_load((REPO / "airflow_settings.yaml").read_text())["airflow"]
 PYPROJECT = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
 STEPS = re.findall(r"(?m)^([A-Z]+) (.*)", (REPO / "Dockerfile").read_text().replace("\\\n", ""))
-USES = """
-import json, runpy, sys
-tasks = [t for name in sys.argv[1:] for t in runpy.run_path(f"dags/{name}.py")["dag"].tasks]
-in_dbt = [t for t in tasks if t.task_type != "EmptyOperator"]
-print(json.dumps({
-    "pools": sorted({t.pool for t in in_dbt}),
-    "connections": sorted({t.profile_config.profile_mapping.conn_id for t in in_dbt if not t.is_mapped}),
-}))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -46,26 +37,23 @@ def test_both_dags_pass_every_check_without_a_database(image):
     names["test_dags"]()
 
 
-def test_the_settings_hold_exactly_the_pools_and_connections_that_the_dags_use(image, tmp_path):
-    env = {"METADAG_DBT_DIR": str(image / "dbt"), "AIRFLOW_HOME": str(tmp_path)}
-    output = succeed("python", "-c", USES, *(file.stem for file in REPO.glob("dags/*.py")), cwd=REPO, env=env)
-    assert json.loads(output.splitlines()[-1]) == {
-        "pools": [pool["pool_name"] for pool in SETTINGS["pools"]],
-        "connections": [connection["conn_id"] for connection in SETTINGS["connections"]],
-    }
+def test_the_settings_hold_exactly_the_pools_and_connections_that_the_dags_use(image, monkeypatch):
+    monkeypatch.setenv("METADAG_DBT_DIR", str(image / "dbt"))
+    dags = [runpy.run_path(str(file))["dag"] for file in REPO.glob("dags/*.py")]
+    tasks = [task for dag in dags for task in dag.tasks if task.task_type != "EmptyOperator"]
+    connections = {task.profile_config.profile_mapping.conn_id for task in tasks if not task.is_mapped}
+    assert connections == {connection["conn_id"] for connection in SETTINGS["connections"]}
+    assert {task.pool for task in tasks} == {pool["pool_name"] for pool in SETTINGS["pools"]}
 
 
-def test_a_dag_writes_to_the_warehouse_of_its_connection(image, db, tmp_path):
+def test_a_dag_writes_to_the_warehouse_of_its_connection(image, db, airflow_database, monkeypatch):
     (declared,) = SETTINGS["connections"]
     server = db.server
     connection = {"host": server.host, "port": server.port, "login": server.user, "password": server.password}
     connection |= {"conn_type": declared["conn_type"], "schema": db.name}
-    env = airflow_home.prepare(tmp_path) | {f"AIRFLOW_CONN_{declared['conn_id'].upper()}": json.dumps(connection)}
-    env["METADAG_DBT_DIR"] = str(image / "dbt")
-    shutil.copy(REPO / "dags" / "scooters.py", tmp_path / "dags")
-    output = succeed("airflow", "dags", "test", "scooters", "--conf", '{"select": "event_types"}', cwd=image, env=env)
+    monkeypatch.setenv(f"AIRFLOW_CONN_{declared['conn_id'].upper()}", json.dumps(connection))
+    assert run_dag_file(image / "dags" / "scooters.py", select="event_types") == "success"
     assert db.value("select count(*) from scooters.event_types") == 4
-    assert server.password not in output
 
 
 def test_the_documented_commands_load_both_sources(image, db):

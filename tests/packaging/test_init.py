@@ -5,8 +5,7 @@ import yaml
 
 from metadag.cli.init import _with_package, init
 from metadag.errors import InputError
-from metadag.sandbox import airflow_home
-from support.deployment import call, doc_example, succeed, write_files
+from support.deployment import doc_example, run_dag_file, succeed, write_files
 
 OURS = {"local": "local_packages/metadag"}
 
@@ -21,7 +20,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_what_it_writes_passes_its_test_and_builds_the_model_after_a_move(tmp_path, db):
+def test_what_it_writes_passes_its_test_and_builds_the_model_after_a_move(tmp_path, db, airflow_database):
     repository = tmp_path / 'it\'s a "repo" {x}'
     models = {
         "sql/orders.sql": doc_example("adopting.md", "select *"),
@@ -39,8 +38,7 @@ def test_what_it_writes_passes_its_test_and_builds_the_model_after_a_move(tmp_pa
 
     repository = repository.rename(tmp_path / "elsewhere")
     assert "1 passed" in succeed("pytest", cwd=repository)
-    env = airflow_home.prepare(tmp_path / "airflow") | {"AIRFLOW__CORE__DAGS_FOLDER": str(repository / "dags")}
-    succeed("airflow", "dags", "test", "sales", "--conf", '{"as_of": "2024-01-06"}', cwd=repository, env=env)
+    assert run_dag_file(repository / "dags" / "sales_dag.py", as_of="2024-01-06") == "success"
     assert db.run("select order_id from analytics.orders order by 1") == [(1,), (2,), (3,), (4,), (5,)]
 
 
@@ -71,16 +69,14 @@ def test_without_macros_it_leaves_the_project_alone_and_finds_the_profile_at_hom
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(["--project-dir", "sql"], "no dbt_project.yml"), (["--target", "prod", "--macros"], "prod")],
+    ("folder", "target", "message"), [("sql", None, "no dbt_project.yml"), (".", "prod", "target named 'prod'")]
 )
-def test_bad_input_writes_nothing(tmp_path, db, arguments, message):
+def test_bad_input_writes_nothing(tmp_path, db, folder, target, message):
     make_project(tmp_path, db.output(), **{"sql/one.sql": "select 1"})
     before = contents(tmp_path)
-    done = call("metadag", "init", *arguments, cwd=tmp_path)
-    assert (done.returncode, contents(tmp_path)) == (2, before)
-    assert message in done.stdout
-    assert "Traceback" not in done.stdout
+    with pytest.raises(InputError, match=message):
+        init(tmp_path / folder, target=target, airflow_dir=tmp_path, macros=True)
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

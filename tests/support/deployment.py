@@ -1,6 +1,7 @@
 """Programs run as a user would run them, and the files of a small dbt project."""
 
 import os
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -21,6 +22,18 @@ def succeed(*command, cwd, env=None):
     done = call(*command, cwd=cwd, env=env)
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def run_dag_file(file, **conf):
+    """In this process, which saves starting Airflow. It runs only a DAG that a file in its own folder holds."""
+    loader = Path(os.environ["AIRFLOW_HOME"], "dags", f"load_{file.name}")
+    loader.write_text(f'"""An Airflow DAG."""\nimport runpy\ndag = runpy.run_path({str(file)!r})["dag"]')
+    try:
+        dag = runpy.run_path(str(loader))["dag"]
+        dag.fileloc = str(loader)
+        return dag.test(logical_date=None, run_conf=conf).state
+    finally:
+        loader.unlink()
 
 
 def write_files(folder, files):
