@@ -34,9 +34,11 @@ def show(page, *models):
 def test_status_writes_the_same_view_as_one_file(tmp_path, db, page):
     lab = Lab(tmp_path, db)
     lab.batched("clean", timezone="Asia/Tokyo")
+    lab.batched("checked", columns={"id": ["unique"]}, meta={"testing": {"days_max": 3}})
     lab.batched(MARKUP, reads=ref("clean"), config={"alias": "marked"}, timezone="Asia/Tokyo")
     lab.load()
     db.run("create schema analytics; create table analytics.clean as select id, date, amount from raw.events")
+    db.run("create table analytics.checked as table analytics.clean")
     asked = []
     page.on("request", lambda request: asked.append(request.url))
 
@@ -49,6 +51,8 @@ def test_status_writes_the_same_view_as_one_file(tmp_path, db, page):
     calendar.choose("clean", 2, 4)
     expect(calendar.fact("Rows")).to_have_text("3")
     expect(calendar.details).to_contain_text("Adopted")
+    calendar.choose("checked", 9)
+    expect(calendar.details).to_contain_text("It waits for the test(s) unique_checked_id")
     calendar.choose(MARKUP, 11)
     expect(calendar.details).to_contain_text("Days of clean that it reads are missing")
     command = f"metadag run --start-date 2024-01-11 --end-date 2024-01-11 --select '{MARKUP}+'"

@@ -25,6 +25,10 @@ def status(facts: Facts, node: Node) -> list[Range]:
     """The longest runs of days that share a state, flags and cause."""
     states, flags, causes = (_batched if node.role is Role.BATCHED else _unbatched)(facts, node)
     extent = Spans.union(states.values())
+    # One test that is due again, say after a seed that it reads was rebuilt, can make all of history untested.
+    if untested := states["untested"] - states["missing"] - states["failed"] - states["stale"]:
+        names = [test.name for test in facts.project.tests_of(node) if assertions.untested(facts, test) & untested]
+        causes[f"it waits for the test(s) {', '.join(names)}"] = untested
     layers = (states, flags, causes)
     edges = sorted({edge for layer in layers for days in layer.values() for span in days for edge in span})
     ranges: list[Range] = []

@@ -99,7 +99,8 @@ function showCommand() {
   const flags = Object.entries(conf()).map(([key, value]) => `--${key.replace("_", "-")} ${quoted(value)}`);
   byId("command").textContent = `metadag run ${flags.join(" ")}`;
   byId("outcome").replaceChildren();
-  form.elements.end_date.min = form.elements.start_date.value;
+  const { start_date: start, end_date: end } = form.elements;
+  end.setCustomValidity(end.value < start.value ? "The range is reversed." : "");
   form.querySelector("button").disabled = false;
 }
 
