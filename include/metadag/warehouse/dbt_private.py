@@ -24,7 +24,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from dbt import mp_context
 from dbt.adapters.base import available
 from dbt.adapters.factory import FACTORY
 from dbt.cli.main import dbtRunner
@@ -41,6 +40,8 @@ from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import jinja
 from dbt_common.context import set_invocation_context
 from dbt_common.events.event_manager_client import cleanup_event_logger
+
+from dbt import mp_context
 
 # dbt's selectors match by prefix and by bare name, so exact nodes are picked by a tag of our own.
 _TAG = "metadag_selected"
