@@ -16,6 +16,7 @@ os.environ.update(
     TELEMETRY_OFF,
     AIRFLOW_HOME=f"{SCRATCH.name}/airflow",
     XDG_CACHE_HOME=f"{SCRATCH.name}/cache",
+    AIRFLOW__CORE__LOAD_EXAMPLES="false",
     AIRFLOW__COSMOS__CACHE_DIR=f"{SCRATCH.name}/cosmos",
 )
 

@@ -20,8 +20,6 @@ SETTINGS = {
     "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
     "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
 }
-# Workers are forks of the scheduler, so what a plugin imports costs each task nothing.
-PRELOAD = "import metadag.airflow.factory\nimport metadag.warehouse.dbt_private\n"
 
 
 def until(found, what):
@@ -39,8 +37,6 @@ def real_scheduler(postgres, home, settings=None, users=("admin:admin",)):
     Database(postgres, "postgres").run(f"create database {name}")
     url = f"postgresql+psycopg2://{postgres.user}:{postgres.password}@{postgres.host}:{postgres.port}/{name}"
     settings = SETTINGS | {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url} | (settings or {})
-    (home / "plugins").mkdir(parents=True, exist_ok=True)
-    (home / "plugins" / "preload.py").write_text(PRELOAD)
     with local_airflow(home, settings, users=users) as airflow, airflow.client() as api:
         yield Scheduler(airflow, api)
 
