@@ -62,7 +62,8 @@ def store(lab, rows):
     lab.db.run(
         "create schema if not exists analytics; create table analytics.metadag_ledger (format_version integer, "
         "relation varchar, seq bigint, event varchar, run_id varchar, recorded_at timestamp, detail varchar); "
-        "insert into analytics.metadag_ledger select * from json_populate_recordset(null::analytics.metadag_ledger, %s)",
+        "insert into analytics.metadag_ledger "
+        "select * from json_populate_recordset(null::analytics.metadag_ledger, %s)",
         json.dumps(rows),
     )
 

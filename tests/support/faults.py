@@ -1,0 +1,145 @@
+"""Real runs in processes of their own, and a trap in the database that stops one at an exact point."""
+
+import logging
+import multiprocessing
+import time
+import uuid
+from contextlib import closing, contextmanager
+
+import psycopg2
+
+from metadag.errors import MetadagError
+from metadag.execution import batches, testing, whole
+from metadag.execution.run import open_run
+from metadag.planning.request import Request, read_conf
+from metadag.project.nodes import Role
+
+FORK = multiprocessing.get_context("fork")
+PATIENCE = 300
+# Whoever passes the armed point for the n-th time waits for a lock that the test holds.
+TRAP = """
+    create schema trap;
+    create table trap.armed (point text, pass int);
+    create sequence trap.passes;
+    create function trap.pass(here text) returns boolean language plpgsql as $$ begin
+        if here = (select point from trap.armed) then
+            if nextval('trap.passes') = (select pass from trap.armed) then
+                perform pg_advisory_xact_lock_shared(0, 0);
+            end if;
+        end if;
+        return true;
+    end $$;
+    create function trap.record() returns trigger language plpgsql as $$ begin
+        perform trap.pass(new.relation || ' ' || new.event || ' ' || tg_argv[0]);
+        return new;
+    end $$;
+"""
+LEDGER_TRAP = """
+    create trigger inserting before insert on analytics.metadag_ledger
+        for each row execute function trap.record('inserting');
+    create constraint trigger committing after insert on analytics.metadag_ledger initially deferred
+        for each row execute function trap.record('committing');
+"""
+WAITERS = "select count(*) from pg_locks where not granted"
+
+
+def hooks(model):
+    """The config that gives a model three points: before its write, within its transaction, and after the commit."""
+
+    def hook(point):
+        return f"select trap.pass('analytics.{model} {point}')"
+
+    return {"pre_hook": hook("before"), "post_hook": [hook("during"), {"sql": hook("after"), "transaction": False}]}
+
+
+def until(holds, what):
+    deadline = time.monotonic() + PATIENCE
+    while not holds():
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        time.sleep(0.1)
+
+
+@contextmanager
+def trap(db, point, nth):
+    """Gives a function that tells how many sessions are waiting for a lock. The trap opens at the end."""
+    db.run("insert into trap.armed values (%s, %s)", point, nth)
+    with closing(psycopg2.connect(**db.login, application_name="trap")) as connection:
+        connection.autocommit = True
+        cursor = connection.cursor()
+        cursor.execute("select pg_advisory_lock(0, 0)")
+        yield lambda: cursor.execute(WAITERS) or cursor.fetchone()[0]
+
+
+class Tasks:
+    """The tasks of one run over a chain of models, in the DAG's order. Each opens dbt and its connections anew."""
+
+    def __init__(self, lab, conf):
+        now = int(time.time())
+        self.lab, self.request = lab, Request(f"faults/{uuid.uuid4()}", now, now, read_conf(conf))
+        self.errors = []
+
+    def execute(self, step, node):
+        """`(error, result)`."""
+        try:
+            with self.lab.session() as session:
+                run = open_run(session, self.request, session.project.nodes)
+                return None, step(run, run.project.nodes[node.id])
+        except MetadagError as error:
+            return str(error), None
+
+    def _task(self, step, node):
+        error, result = self.execute(step, node)
+        self.errors += [error] if error else []
+        return result
+
+    def run(self, project):
+        """Returns the errors of the failed tasks. As in Airflow, one batch's failure does not stop the others."""
+        for node in project.nodes.values():
+            if node.role is Role.BATCHED and not self.errors:
+                for batch in self._task(lambda run, node: batches.plan(run, node, 1024), node) or ():
+                    self._task(lambda run, node, batch=batch: batches.build(run, node, batch), node)
+            elif node.is_built and not self.errors:
+                self._task(whole.build, node)
+            if project.tests_of(node) and not self.errors:
+                self._task(lambda run, node: testing.run_tests(run, run.project.tests_of(node)), node)
+        return self.errors
+
+
+class Forked:
+    """A call in a fork of this process, which has imported and run dbt already."""
+
+    def __init__(self, call):
+        self._answer, writer = FORK.Pipe(duplex=False)
+        self.process = FORK.Process(target=lambda: writer.send(call()))
+        self.process.start()
+        writer.close()
+
+    def result(self, otherwise=None):
+        assert self._answer.poll(PATIENCE), "The process hangs."
+        self.process.join()
+        return otherwise if self.process.exitcode else self._answer.recv()
+
+
+class Background(Tasks):
+    """A run beside the test, with a process for each task."""
+
+    def __init__(self, lab, conf, project):
+        super().__init__(lab, conf)
+        self.task_pid, self.has_waited = FORK.Value("i"), FORK.Event()
+        self.fork = Forked(lambda: self.run(project))
+
+    def execute(self, step, node):
+        def notice(record):
+            if record.getMessage().startswith("Waiting for another run"):
+                self.has_waited.set()
+
+        def task():
+            self.task_pid.value = multiprocessing.current_process().pid
+            log = logging.getLogger("metadag")
+            log.setLevel(logging.INFO)
+            log.addFilter(notice)
+            return Tasks.execute(self, step, node)
+
+        forked = Forked(task)
+        ended = forked.result()
+        return ended or (f"exit code {forked.process.exitcode}", None)
