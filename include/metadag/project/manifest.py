@@ -246,6 +246,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw) -> Iterator[Assertion]
             kind = Kind.WHOLE if not is_on(windowed) else Kind.ROW_BY_ROW if kind is Kind.WHOLE else kind
         limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
         attached = raw.get("attached_node") or _tested_source(generic, parents, nodes)
+        tested = nodes.get(attached or "")
         yield Assertion(
             id=id,
             name=raw["name"],
@@ -255,7 +256,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw) -> Iterator[Assertion]
             column=generic.get("kwargs", {}).get("column_name"),
             where=config.get("where"),
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
-            code=Code(raw, macros).digest(*_test_settings(raw, nodes[attached])) if attached in nodes else "",
+            code=Code(raw, macros).digest(*_test_settings(raw, tested)) if tested else "",
         )
 
 

@@ -34,17 +34,19 @@ def test_versioned_aliased_and_dotted_models_and_namesakes_of_folders_and_packag
 
 
 def test_long_and_odd_test_names_get_distinct_stable_task_ids(lab):
-    names = [f"{'x' * 271}{end}" for end in "ab"] + ["costs_$_and_ünïcode"]
-    tests = [named("relationships", name, to="ref('b')", field="id") for name in names]
+    # dbt makes up a test's name from its arguments.
+    fields = [f"id /* {'x' * 250}{end} */" for end in "ab"]
+    tests = [{"relationships": {"arguments": {"to": "ref('b')", "field": field}}} for field in fields]
+    tests.append(named("relationships", "costs_$_and_ünïcode", to="ref('b')", field="id"))
     lab.model("a", ONE, columns={"id": tests})
     lab.model("b", ONE)
     dag = lab.dag()
 
     ended = lab.run(dag=dag)
 
-    assert ended.state == "success"
-    assert ran(ended) == sorted(names)
-    assert len([id for id in dag.task_ids if id.startswith(("xxx", "costs"))]) == 3
+    assert ended.state == "success", ended.log
+    assert [len(name) > 272 for name in sorted(set(ran(ended)))] == [False, True, True]
+    assert len([id for id in dag.task_ids if id.startswith(("relationships", "costs"))]) == 3
     assert lab.dag().task_ids == dag.task_ids
 
 
