@@ -23,7 +23,7 @@ test: $(VENV)/.dev postgres chromium ## Run the tests
 test-faults: $(VENV)/.dev postgres ## Run the tests of crashes and overlapping runs
 	$(BIN)/pytest tests/faults $(ARGS)
 
-test-scale: $(VENV)/.scale postgres ## Run the tests of large projects, Trino and Celery
+test-scale: $(VENV)/.scale postgres ## Run the tests of Trino, Celery, parallel batches and build_dags
 	@scripts/provide trino redis
 	$(BIN)/pytest tests/scale $(ARGS)
 

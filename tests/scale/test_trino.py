@@ -4,6 +4,8 @@ from support.days import days
 from support.lab import RAW, SHIM, ref
 from support.outcomes import failures, named
 
+BY_LOAD_DAY = {"properties": {"partitioning": "ARRAY['day(loaded_at)']"}}
+
 
 def test_a_day_and_its_tests_read_under_a_twentieth_of_each_table(lake):
     lake.load(last="2024-03-31", each=500)
@@ -78,7 +80,7 @@ def test_days_and_hours_of_a_zone_are_cut_from_timestamps(lake):
         "from unnest(sequence(0, 29)) as hours (n)"
     )
     sql = "select id, loaded_at from {} where {{{{ metadag.incremental_date_condition() }}}}"
-    zoned = {"date_column": "loaded_at", "timezone": "Europe/Berlin", "config": {"properties": {}}}
+    zoned = {"date_column": "loaded_at", "timezone": "Europe/Berlin", "config": BY_LOAD_DAY}
     lake.batched("hours", sql=sql.format(RAW), grain="hour", **zoned)
     lake.batched("days", sql=sql.format(ref("hours")), **zoned)
     lake.model("stages", "select {{ current_stage }} as n", "multi_stage_table", meta={"stages": [1, 2]})

@@ -76,6 +76,16 @@
 {% endmacro %}
 
 
+{% macro trino__compare_time(column, operator, moment, unit) %}
+    {# Trino folds typeof only of a constant, and `if(false, x)` is a null of x's type. So partitions are still pruned. #}
+    {{ return(
+        'case when typeof(if(false, ' ~ column ~ ")) like '%with time zone'"
+        ~ ' then ' ~ column ~ ' ' ~ operator ~ ' ' ~ metadag._time_literal(moment, 'timestamptz')
+        ~ ' else ' ~ metadag.default__compare_time(column, operator, moment, unit) ~ ' end'
+    ) }}
+{% endmacro %}
+
+
 {% macro _between(column, start, end, grain) %}
     {{ return(
         '(' ~ metadag._compare_time(column, '>=', start, grain)

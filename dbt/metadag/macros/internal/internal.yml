@@ -40,6 +40,7 @@ macros:
   - {<<: *internal, name: default__compare_time, description: Compares with a typed wall-clock literal.}
   - {<<: *internal, name: postgres__compare_time, description: Compares with an untyped literal that has an offset.}
   - {<<: *internal, name: duckdb__compare_time, description: Chooses the literal by the column's type.}
+  - {<<: *internal, name: trino__compare_time, description: Chooses the literal by the column's type.}
   - {<<: *internal, name: _between, description: The predicate for a half-open range.}
 
   - {<<: *internal, name: _window, description: The one window of the SQL being rendered.}
