@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.sdk.bases.xcom import BaseXCom
 
-from metadag.execution.calendar import XCOM_KEY, snapshot
+from metadag.execution.calendar import XCOM_KEY, publication, snapshot
 from metadag.execution.run import Run
 from metadag.planning.status import has_status
 from metadag.project.nodes import Node
@@ -67,6 +67,6 @@ def _replace(ti: Any, models: list[dict[str, Any]]) -> None:
     """
     place = {"key": XCOM_KEY, "dag_id": ti.dag_id, "task_id": ti.task_id, "map_index": ti.map_index}
     earlier = BaseXCom.get_one(**place, run_id=ti.run_id, include_prior_dates=True)
-    BaseXCom.set(**place, run_id=ti.run_id, value={"run": ti.run_id, "models": models})
+    BaseXCom.set(**place, run_id=ti.run_id, value=publication(ti.run_id, models))
     if earlier and earlier["run"] != ti.run_id:
         BaseXCom.delete(**place, run_id=earlier["run"])

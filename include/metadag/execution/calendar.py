@@ -35,6 +35,12 @@ def snapshot(facts: Facts, node: Node) -> dict[str, Any]:
     }
 
 
+def publication(run_id: str, snapshots: list[dict[str, Any]]) -> dict[str, Any]:
+    """The XCom's value. The builds stand apart, so that the database can leave them out of the overview."""
+    models = [{key: value for key, value in model.items() if key != "builds"} for model in snapshots]
+    return {"run": run_id, "models": models, "builds": {model["id"]: model["builds"] for model in snapshots}}
+
+
 def _wall(calendar: Calendar, instant: int) -> int:
     return int(calendar.local(instant).replace(tzinfo=UTC).timestamp())
 

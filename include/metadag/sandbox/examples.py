@@ -23,8 +23,6 @@ from metadag.sandbox.telemetry import TELEMETRY_OFF
 _CHECKOUT = Path(__file__).parents[3]
 _LOADERS = {"scooters": "load_events", "shop": "load_shop"}
 _PARSE_TIMEOUT = 300
-# Workers are forks of the scheduler, so what a plugin imports costs each task nothing.
-_PRELOAD = "import dbt.cli.main\nimport metadag.airflow.factory\n"
 
 
 @contextmanager
@@ -36,8 +34,6 @@ def examples_in_airflow(port: int | None) -> Iterator[Airflow]:
         built = shutil.ignore_patterns("target", "logs", "dbt_packages", "package-lock.yml", "__pycache__")
         shutil.copytree(_CHECKOUT / "dbt", folder / "dbt", ignore=built)
         shutil.copytree(_CHECKOUT / "dags", folder / "home" / "dags", ignore=built)
-        (folder / "home" / "plugins").mkdir()
-        (folder / "home" / "plugins" / "preload.py").write_text(_PRELOAD)
         print("Starting a private Postgres.", flush=True)
         postgres = stack.enter_context(private_postgres(binaries))
         for name, loader in _LOADERS.items():

@@ -9,11 +9,11 @@ from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from sqlalchemy import and_, func, select
+from sqlalchemy import select
 
 from metadag.execution.calendar import XCOM_KEY
 
-__all__ = ["get_user", "is_paused", "may_read_dag", "publications", "published_dags"]
+__all__ = ["get_user", "is_paused", "may_read_dag", "published_builds", "published_dags", "published_days"]
 
 may_read_dag = requires_access_dag("GET")
 
@@ -31,21 +31,19 @@ def is_paused(dag_id: str) -> bool:
         return bool(session.scalar(select(DagModel.is_paused).where(DagModel.dag_id == dag_id)))
 
 
-def publications(dag_id: str, task_id: str | None = None) -> list[tuple[str, Any]]:
-    """The newest of each task that the DAG's latest run has."""
+def published_days(dag_id: str) -> list[tuple[str, Any]]:
+    """Each task's models. A task that the DAG's latest run lacks has been removed, and its models with it."""
     latest_run = select(DagRun.run_id).where(DagRun.dag_id == dag_id).order_by(DagRun.id.desc()).limit(1)
-    tasks = select(TaskInstance.task_id).where(
-        TaskInstance.dag_id == dag_id, TaskInstance.run_id == latest_run.scalar_subquery()
-    )
-    ours = and_(XComModel.key == XCOM_KEY, XComModel.dag_id == dag_id)
-    newest = (
-        select(XComModel.task_id, func.max(XComModel.timestamp).label("timestamp"))
-        .where(ours, XComModel.task_id == task_id if task_id else XComModel.task_id.in_(tasks))
-        .group_by(XComModel.task_id)
-        .subquery()
-    )
-    query = select(XComModel.task_id, XComModel.value).join(
-        newest, and_(ours, XComModel.task_id == newest.c.task_id, XComModel.timestamp == newest.c.timestamp)
-    )
+    current = select(TaskInstance.task_id).filter_by(dag_id=dag_id, run_id=latest_run.scalar_subquery())
+    published = select(XComModel.task_id, XComModel.value["models"]).filter_by(key=XCOM_KEY, dag_id=dag_id)
     with create_session() as session:
-        return [(task, value) for task, value in session.execute(query)]
+        tasks = set(session.scalars(current))
+        return [(task, models) for task, models in session.execute(published) if task in tasks]
+
+
+def published_builds(dag_id: str, task_id: str) -> dict[str, str]:
+    """By model, as the task last published them."""
+    place = {"key": XCOM_KEY, "dag_id": dag_id, "task_id": task_id}
+    published = select(XComModel.value["builds"]).filter_by(**place).order_by(XComModel.timestamp)
+    with create_session() as session:
+        return {model: packed for builds in session.scalars(published) for model, packed in builds.items()}

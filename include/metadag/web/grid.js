@@ -34,13 +34,38 @@ function refit() {
   reveal();
 }
 
+const drawn = { start: 0, end: 0, rows: new Map() };
+
 function draw() {
-  const start = Math.max(view.start, dayAt(grid.scrollLeft + view.names) - 14);
-  const end = Math.min(view.end, dayAt(grid.scrollLeft + grid.clientWidth) + 14);
+  drawn.end = NaN;
+  fillIn();
+}
+
+// Scrolling adds and drops single rows, and draws anew only when it leaves the days that are drawn.
+function fillIn() {
+  const start = Math.max(view.start, dayAt(grid.scrollLeft + view.names));
+  const end = Math.min(view.end, dayAt(grid.scrollLeft + grid.clientWidth) + 1);
+  if (!(drawn.start <= start && end <= drawn.end)) {
+    const spare = end - start;
+    [drawn.start, drawn.end] = [Math.max(view.start, start - spare), Math.min(view.end, end + spare)];
+    drawn.rows.clear();
+    byId("rows").replaceChildren();
+    const corner = make("div", "name", make("bdi", "", "Model"), "Reported");
+    byId("axis").replaceChildren(corner, ...ticks(drawn.start, drawn.end));
+  }
   const top = Math.max(0, Math.floor(grid.scrollTop / ROW) - 6);
-  const inSight = view.models.slice(top, top + Math.ceil(grid.clientHeight / ROW) + 12);
-  byId("axis").replaceChildren(make("div", "name", make("bdi", "", "Model"), "Reported"), ...ticks(start, end));
-  byId("rows").replaceChildren(...inSight.map((model, index) => drawRow(model, top + index, start, end)));
+  const bottom = Math.min(view.models.length, top + Math.ceil(grid.clientHeight / ROW) + 12);
+  for (const [index, row] of drawn.rows) {
+    if (index < top || index >= bottom) {
+      row.remove();
+      drawn.rows.delete(index);
+    }
+  }
+  for (let index = bottom - 1; index >= top; index--) {
+    if (drawn.rows.has(index)) continue;
+    drawn.rows.set(index, drawRow(view.models[index], index, drawn.start, drawn.end));
+    byId("rows").insertBefore(drawn.rows.get(index), drawn.rows.get(index + 1) ?? null);
+  }
 }
 
 function* ticks(start, end) {
@@ -147,6 +172,6 @@ function listenToGrid(onChoice) {
     } else chooseGravest(view.models[0]);
     onChoice();
   };
-  grid.onscroll = draw;
+  grid.onscroll = fillIn;
   new ResizeObserver(refit).observe(grid);
 }

@@ -26,17 +26,15 @@ def dags(user: Annotated[Any, Depends(airflow.get_user)]) -> list[str]:
 def days(dag_id: str) -> JSONResponse:
     """The newest word on each model. Its builds, which are most of the bytes, are fetched when asked for."""
     newest: dict[str, dict[str, Any]] = {}
-    for task, publication in airflow.publications(dag_id):
-        for model in publication["models"]:
+    for task, models in airflow.published_days(dag_id):
+        for model in models:
             if model["id"] not in newest or model["at"] > newest[model["id"]]["at"]:
-                newest[model["id"]] = {**model, "builds": None, "task": task}
+                newest[model["id"]] = {**model, "task": task}
     return JSONResponse({"models": list(newest.values()), "paused": airflow.is_paused(dag_id)})
 
 
 @app.get("/dags/{dag_id}/builds", dependencies=_READER)
 def builds(dag_id: str, task: str, model: str) -> str:
-    for _, publication in airflow.publications(dag_id, task):
-        for found in publication["models"]:
-            if found["id"] == model:
-                return str(found["builds"])
+    if packed := airflow.published_builds(dag_id, task).get(model):
+        return packed
     raise HTTPException(404, "A newer run has replaced this. Refresh the calendar.")
