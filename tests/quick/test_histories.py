@@ -9,15 +9,24 @@ from metadag.periods import NEVER, Spans
 from metadag.planning import assertions, planner
 from metadag.planning.facts import Facts, onwards
 from metadag.planning.request import Conf, Request
-from metadag.project.nodes import Role
-from support.world import DAY, START, World, day_name, random_project
+from metadag.project.graph import Project
+from metadag.project.meta import Testing as Window
+from metadag.project.nodes import Assertion, Kind, Role
+from support.world import DAY, START, World, batched, day_name, random_project
+from support.world import node as new_node
 
 SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "150")))
 
 
+def unwatched_copies(project):
+    """An unwatched source read through a table is only as new as that table, so no run leaves these out."""
+    plain, tables = project.nodes["plain"], [node for node in project.nodes.values() if node.role is Role.STORED]
+    return [table.id for table in tables if plain in project.ancestors(table, through=lambda node: not node.is_origin)]
+
+
 def some_run(world, rng):
     first = rng.randrange(START, world.clock - DAY, DAY)
-    selected = rng.choice([None, None, rng.sample(sorted(world.project.nodes), 3)])
+    selected = rng.choice([None, None, rng.sample(sorted(world.project.nodes), 3) + unwatched_copies(world.project)])
     match rng.choice(["routine", "routine", "dates", "backfill", "catchup", "cleared", "refresh"]):
         case "dates":
             return world.tasks({"start_date": day_name(first), "days_max": rng.randint(1, 4)}, selected)
@@ -61,9 +70,9 @@ def live(world, rng):
     # The watched source may keep its gap, so some days are empty for good.
     for source in rng.choice([["late"], ["late", "watched"]]):
         world.deliver(source)
-    batched = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
-    if batched and rng.random() < 0.2:
-        world.tables.pop(rng.choice(batched), None)
+    models = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
+    if models and rng.random() < 0.2:
+        world.tables.pop(rng.choice(models), None)
 
 
 def holds_bad_rows(world):
@@ -135,3 +144,19 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug):
     with pytest.raises(AssertionError):
         for seed in range(600):
             check(seed)
+
+
+def test_a_tables_test_sees_a_day_that_was_written_again_upstream_since_the_table_copied_it():
+    table = new_node("table", Role.STORED, ["a"], testing=Window(days_max=1))
+    test = Assertion("t", "t", Kind.ROW_BY_ROW, ("table",), "table")
+    world = World(
+        Project("p", [new_node("plain", Role.SOURCE), batched("a", ["plain"]), table], [test]), random.Random(1)
+    )
+    world.run()
+    world.restate("plain", START)
+    copied, run = world.tables["table"], world.tasks({"date": day_name(START)})
+    while world.tables["table"] == copied:
+        next(run)
+    world.run({"date": day_name(START)}, selected=["a"])
+    list(run)
+    assert {("t", row) for row in world.tables["table"]} <= world.passed

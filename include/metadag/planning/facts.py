@@ -68,7 +68,13 @@ class Facts:
         return node.batching.calendar.widen(node.batching.range - self.built(node)) & node.batching.range
 
     def written(self, origin: Node, after: int, until: int | None = None) -> Spans:
-        return self.history(origin).days.where(lambda day: after < day.write <= (day.write if until is None else until))
+        """The days that may have been written after one event, and up to another.
+
+        Only a day's last write is known, so one that is later than `until` may hide one in between.
+        """
+        if until is not None and until <= after:
+            return NEVER
+        return self.history(origin).days.where(lambda day: day.write > after)
 
     def shown(self, node: Node) -> Seen:
         """The upstream writes that a reader of the node sees."""
