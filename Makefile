@@ -56,5 +56,5 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.scale: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[duckdb,dev,trino]' --group celery
+	$(INSTALL) '.[duckdb,dev,trino]' --group celery --group lineage
 	@touch $@

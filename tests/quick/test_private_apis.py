@@ -5,11 +5,14 @@ import inspect
 from pathlib import Path
 
 import cosmos.converter
+from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk import DAG, BaseOperator
 from cosmos.dbt.graph import DbtGraph
 from cosmos.operators.local import AbstractDbtLocalBase
 from dbt.adapters.postgres.impl import PostgresAdapter
 from dbt.include.global_project import PACKAGE_PATH
 from dbt.mp_context import get_mp_context
+from dbt.task.runnable import GraphRunnableTask
 from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import jinja
 
@@ -34,8 +37,16 @@ def test_dbt_still_has_the_seams_that_are_replaced():
     assert "self._schema_is_cached(" in inspect.getsource(PostgresAdapter.list_relations)
     assert list(inspect.signature(PostgresAdapter.get_relation).parameters)[1:] == ["database", "schema", "identifier"]
     assert "template_cache.get_node_template(" in inspect.getsource(jinja.CallableMacroGenerator)
+    assert "self.run_queue(pool)" in inspect.getsource(GraphRunnableTask.execute_nodes)
     macros = Path(PACKAGE_PATH, "macros", "adapters", "relation.sql").read_text()
     assert "make_temp_relation(base_relation, suffix='__dbt_tmp')" in macros
+
+
+def test_airflow_still_loads_a_dag_as_a_running_task_expects():
+    loading = inspect.getsource(DagBag.process_file)
+    assert loading.index("dag.validate()") < loading.index("self.bag_dag(")
+    assert "self._set_relatives(" in inspect.getsource(BaseOperator.set_upstream)
+    assert "self.task_dict" in inspect.getsource(DAG.get_task)
 
 
 def test_what_runs_in_dbts_own_venv_imports_nothing_of_ours():

@@ -90,6 +90,8 @@ def test_each_task_is_made_alone_as_it_would_be_in_the_whole_dag(load, body):
         "dag.tasks_map['model.p.c']",
         "dag.task_group.get_child_by_label('c_run')",
         "next(task for task in dag.tasks if task.task_id == 'c_run')",
+        "sorted(dag.task_group.leaves, key=lambda task: task.task_id)[1]",
+        "dag.get_task(sorted(dag.task_ids)[4])",
     ],
 )
 def test_a_dag_file_may_look_at_any_task(load, lookup):
@@ -121,6 +123,15 @@ def test_a_changed_manifest_or_selection_is_never_served_from_old_recipes(load):
     assert "model.p.e" in load(PLAIN, "b_run").get_task("b_run").duty.scope.nodes
     narrow = "dag = MetaDag(dag_id='d', **config, render_config=RenderConfig(select=['b']))"
     assert load(narrow, "b_run").get_task("b_run").duty.scope.nodes == {"model.p.b"}
+
+
+def test_an_edited_naming_function_is_never_served_from_old_recipes(load):
+    def named(**ids):
+        naming = f"normalize_task_id=lambda node: {ids}.get(node.name, node.name)"
+        return f"dag = MetaDag(dag_id='d', **config, render_config=RenderConfig({naming}))"
+
+    assert again(load, named(b="x", c="y"), "x").task_ids == ["x"]
+    assert load(named(b="y", c="x"), "x").get_task("x").duty.node == "model.p.c"
 
 
 def test_a_task_of_build_dags_is_made_alone_too(load):

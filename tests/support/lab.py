@@ -23,8 +23,6 @@ from metadag.warehouse.session import Settings, open_session
 # As in dbt's own tests: each project would otherwise parse the text of dbt's 500 macros again.
 enable_test_caching()
 
-os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "false"
-
 REPO = Path(__file__).parents[2]
 SHIM = """{% macro get_incremental_replace_window_sql(arg_dict) %}
 {{ return(metadag.get_incremental_replace_window_sql(arg_dict)) }}

@@ -1,6 +1,9 @@
 """Every use of Airflow's internals."""
 
+import sys
+from collections.abc import Callable
 from datetime import datetime
+from traceback import walk_stack
 from typing import Any
 
 from airflow.configuration import conf
@@ -29,6 +32,39 @@ def withdraw(task: Any) -> None:
 def restore(task: Any, group: Any) -> None:
     group.add(task)
     task.dag.add_task(task)
+
+
+def taken_ids(dag: Any) -> set[str]:
+    """Of its tasks and groups."""
+    return dag.task_group.used_group_ids  # type: ignore[no-any-return]
+
+
+def wrap_tasks(dag: Any, group: Any, wrap: Callable[[dict[str, Any]], Any], when_loaded: Callable[[], None]) -> None:
+    """Replaces the dicts that hold the tasks. Airflow validates a DAG first thing after its file has run."""
+    dag.task_dict, group.children = wrap(dag.task_dict), wrap(group.children)
+    validate = dag.validate
+
+    def loaded() -> None:
+        when_loaded()
+        validate()
+
+    dag.validate = loaded
+
+
+def is_housekeeping() -> bool:
+    """Whether the caller is Airflow drawing an edge or hashing a DAG, for which it lists tasks."""
+    return any(frame.f_code.co_name in ("_set_relatives", "__hash__") for frame, _ in walk_stack(None))
+
+
+def reports_lineage() -> bool:
+    """The provider's plugin imports its listener only when OpenLineage is turned on."""
+    return "airflow.providers.openlineage.plugins.listener" in sys.modules
+
+
+def load_folder(folder: Any, **arguments: Any) -> Any:
+    from airflow.dag_processing.dagbag import BundleDagBag
+
+    return BundleDagBag(folder, **arguments)
 
 
 def previous_firing(dag: Any, moment: datetime) -> datetime | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from cosmos import converter
 from cosmos.airflow.graph import create_task_metadata, create_test_task_metadata
@@ -13,8 +14,6 @@ from cosmos.constants import DbtResourceType, ExecutionMode, TestIndirectSelecti
 from cosmos.converter import DbtToAirflowConverter, airflow_kwargs, specific_kwargs
 from cosmos.dbt.graph import DbtGraph, DbtNode
 from cosmos.operators.base import AbstractDbtBase
-
-from metadag.replacing import replaced
 
 __all__ = ["DbtNode", "airflow_kwargs", "specific_kwargs"]
 
@@ -43,7 +42,7 @@ def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[st
             narrow(self.filtered_nodes)
             self.tests = {id: node for id, node in selected if node.resource_type == DbtResourceType.TEST}
 
-    with replaced(converter, DbtGraph=Graph):
+    with patch.multiple(converter, DbtGraph=Graph):
         made = DbtToAirflowConverter(**options)
     made.dbt_graph.filtered_nodes |= made.dbt_graph.tests
     return made
@@ -60,7 +59,7 @@ def task_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
         def _add_dbt_project_hash_to_dag_docs(self, dag: Any) -> None:
             pass
 
-    with replaced(converter, DbtGraph=Graph, build_airflow_graph=lambda task_args, **_: task_args):
+    with patch.multiple(converter, DbtGraph=Graph, build_airflow_graph=lambda task_args, **_: task_args):
         return dict(Converter(**options).tasks_map)
 
 
@@ -128,3 +127,14 @@ def after_invocation(operator: Any, folder: Path, context: Any) -> None:
 
 def installs_packages(operator: Any) -> bool:
     return bool(operator._should_install_deps())
+
+
+def refreshes_fully(operator: Any) -> bool:
+    return "--full-refresh" in operator.add_cmd_flags()
+
+
+def command_and_flags(operator: Any) -> tuple[str, list[str]]:
+    """Its dbt command, and the flags that the user's arguments add to it."""
+    switches = [f"--{name.replace('_', '-')}" for name in operator.global_boolean_flags if getattr(operator, name)]
+    given = [flag for flag in operator.dbt_cmd_flags if str(flag).strip()]
+    return operator.base_cmd[0], [*switches, *operator.dbt_cmd_global_flags, *given]

@@ -207,7 +207,7 @@ class Layout:
     def _legal(self, name: str, identity: str, group: Any) -> str:
         """The name itself if Airflow takes it and it is free; else one that is, and is the same on every parse."""
         clean = re.sub(r"[^\w.-]", "_", name)[:_LONGEST_ID]
-        if clean == name and group.child_id(name) not in self.dag.task_group.used_group_ids:
+        if clean == name and group.child_id(name) not in airflow_private.taken_ids(self.dag):
             return name
         return f"{clean}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 

@@ -1,14 +1,13 @@
 """From a running task's Cosmos arguments to an open project and warehouse."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from metadag.airflow import cosmos_private
+from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import read_request
 from metadag.airflow.duties import Duty, Scope
 from metadag.errors import InputError
@@ -77,11 +76,10 @@ def _excluded_tests(session: Session, scope: Scope) -> frozenset[str]:
 
 
 def _options(session: Session, stock: Any, context: Any) -> Options:
-    switches = [f"--{name.replace('_', '-')}" for name in stock.global_boolean_flags if getattr(stock, name)]
-    flags = [*switches, *stock.dbt_cmd_global_flags, *(flag for flag in stock.dbt_cmd_flags if str(flag).strip())]
+    command, flags = cosmos_private.command_and_flags(stock)
     if unsafe := [flag for flag in flags if flag.split("=")[0] in ("--empty", "--sample", "--full-refresh", "-f")]:
         raise InputError(f"The dbt flag {unsafe[0]} would lose rows that the ledger counts on. Remove it.")
-    lineage = "airflow.providers.openlineage.plugins.listener" in sys.modules
+    lineage = airflow_private.reports_lineage()
 
     def after(folder: Path, command: list[str], results: list[Result]) -> None:
         if lineage:
@@ -90,7 +88,9 @@ def _options(session: Session, stock: Any, context: Any) -> Options:
         if stock.callback:
             # dbt wrote only the nodes that this invocation needed.
             session.dbt.call("write_manifest", str(folder / "target" / "manifest.json"))
-        cosmos_private.after_invocation(stock, folder, context)
-        stock.compiled_sql = session.dbt.scrub(stock.compiled_sql)
+        try:
+            cosmos_private.after_invocation(stock, folder, context)
+        finally:
+            stock.compiled_sql = session.dbt.scrub(stock.compiled_sql)
 
-    return Options(flags, stock.base_cmd[0], artifacts=lineage or bool(stock.callback), after=after)
+    return Options(flags, command, artifacts=lineage or bool(stock.callback), after=after)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from airflow.sdk import Asset, BaseOperator, BaseSensorOperator
+from airflow.sdk import Asset, AssetAlias, BaseOperator, BaseSensorOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from metadag.airflow import cosmos_private, schedules
@@ -37,6 +37,7 @@ class Step(BaseOperator):
     ui_color, ui_fgcolor = "#7352BA", "#F4F2FC"
     env = vars = dbt_cmd_flags = full_refresh = compiled_sql = on_warning_callback = None
     stock: Any = None
+    _is_working = False
 
     def __init__(self, *, duty: Duty, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -57,6 +58,7 @@ class Step(BaseOperator):
         given["install_deps"] = self.render_template(given.get("install_deps", True), context)
         self.stock = cosmos_private.operator(self.stands_for, self.task_id, given)
         context.update(self.stock.extra_context)
+        self._is_working = True
         try:
             with open_task(self.duty, self.stock, context) as run:
                 if run is None:
@@ -73,7 +75,12 @@ class Step(BaseOperator):
             # Retries are for flaky connections. They cannot mend data or input.
             raise (AirflowFailException(error) if isinstance(error, GateError | InputError) else error) from None
         finally:
-            self.compiled_sql = self.stock.compiled_sql
+            self._is_working, self.compiled_sql = False, self.stock.compiled_sql
+
+    def on_kill(self) -> None:
+        """Airflow calls it from its signal handler. dbt cancels its query on the way out, before the locks go."""
+        if self._is_working:
+            raise SystemExit("The task was told to stop.")
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         return self.stock and self.stock.get_openlineage_facets_on_complete(task_instance)
@@ -86,16 +93,17 @@ class Step(BaseOperator):
         self.announce(run, node, context)
 
     def announce(self, run: Run, node: Node, context: Any) -> None:
-        if self.duty.announces and (days := testing.announce(run, node)) is not None:
+        is_retry = context["ti"].try_number > 1
+        if self.duty.announces and (days := testing.announce(run, node, is_retry)) is not None:
             calendar = run.project.calendar(node)
             ranges = [dict(zip(("first", "last"), calendar.first_and_last(span), strict=True)) for span in days]
-            events = context["outlet_events"][self.outlets[-1]]
+            events = context["outlet_events"][AssetAlias(ASSET_ALIAS)]
             events.add(Asset(asset_uri(run.project.name, node.name)), extra={"model": node.name, "days": ranges})
 
 
 class MetaRunOperator(Step):
     def perform(self, run: Run, node: Node, context: Any) -> None:
-        full_refresh = "--full-refresh" in self.stock.add_cmd_flags()
+        full_refresh = cosmos_private.refreshes_fully(self.stock)
         if_changed = self.stock.extra_context.get("should_run_if_seed_changed", False)
         whole.build(run, node, full_refresh, if_changed)
         if self.duty.then_test:

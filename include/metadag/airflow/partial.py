@@ -3,15 +3,16 @@
 import pickle
 import sqlite3
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from metadag.airflow import airflow_private
 from metadag.airflow.recipes import Recipe
-from metadag.warehouse.session import cache_folder, source_stamp
+from metadag.warehouse.caching import cache_folder, digest, source_stamp
 
 
 class RecipeBook:
@@ -19,7 +20,7 @@ class RecipeBook:
 
     def __init__(self, name: object, inputs: object) -> None:
         self._path = cache_folder("recipes", name) / "recipes.sqlite"
-        self._stamp = repr([inputs, source_stamp("airflow"), source_stamp("project")])
+        self._stamp = digest(repr(inputs), source_stamp("airflow"), source_stamp("project"))
         self._db = sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True) if self._path.exists() else None
         self._read = cache(self._fetch)
 
@@ -52,51 +53,68 @@ class RecipeBook:
             Path(folder, "draft").replace(self._path)
 
 
+@dataclass
+class Remainder:
+    """The tasks that were left out."""
+
+    book: RecipeBook
+    make: Callable[[], None]
+    is_loaded: bool = False
+    """The DAG file has run. Airflow's own checks, which list the tasks, need only the one that runs."""
+
+
 class Unfinished(dict[str, Any]):
-    """Replaces a dict of tasks. Whoever asks it for one that was left out has the rest made first."""
+    """Replaces a dict of tasks. Whoever lists it, or asks for one that was left out, has the rest made first."""
 
-    def __init__(self, tasks: dict[str, Any], finish: Callable[[], None], is_left_out: Callable[[str], bool]) -> None:
+    def __init__(self, tasks: dict[str, Any], remainder: Remainder) -> None:
         super().__init__(dict.items(tasks))
-        self._parts = [*getattr(tasks, "_parts", ()), (finish, is_left_out)]
-        self.is_listed_whole = True
+        self._remainders: list[Remainder] = [*getattr(tasks, "_remainders", ()), remainder]
 
-    def _finish(self, name: Any = None) -> None:
-        for finish, is_left_out in self._parts:
-            if name is None or (not super().__contains__(name) and is_left_out(name)):
-                finish()
+    def _before_lookup(self, name: Any) -> None:
+        for remainder in self._remainders:
+            if not super().__contains__(name) and name in remainder.book:
+                remainder.make()
+
+    def _before_listing(self) -> None:
+        for remainder in self._remainders:
+            if not remainder.is_loaded and not airflow_private.is_housekeeping():
+                remainder.make()
 
     def __contains__(self, name: object) -> bool:
-        self._finish(name)
+        self._before_lookup(name)
         return super().__contains__(name)
 
     def __getitem__(self, name: str) -> Any:
-        self._finish(name)
+        self._before_lookup(name)
         return super().__getitem__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        self._finish(name)
+        self._before_lookup(name)
         return super().get(name, default)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def keys(self) -> Any:
+        self._before_listing()
+        return super().keys()
+
     def values(self) -> Any:
-        if self.is_listed_whole:
-            self._finish()
+        self._before_listing()
         return super().values()
 
     def items(self) -> Any:
-        if self.is_listed_whole:
-            self._finish()
+        self._before_listing()
         return super().items()
 
 
 def leave_unfinished(dag: Any, group: Any, book: RecipeBook, finish: Callable[[], None]) -> None:
-    """The rest of the DAG file may look at any task. Airflow's own checks, which begin with `validate`, need none."""
-    dag.task_dict = Unfinished(dag.task_dict, finish, book.__contains__)
-    group.children = Unfinished(group.children, finish, book.__contains__)
-    # Edges to and from a task group walk its children, and do not matter to the task that runs.
-    group.children.is_listed_whole = False
+    remainder = Remainder(book, finish)
 
-    def validate() -> None:
-        dag.task_dict.is_listed_whole = False
-        type(dag).validate(dag)
+    def when_loaded() -> None:
+        remainder.is_loaded = True
 
-    dag.validate = validate
+    airflow_private.wrap_tasks(dag, group, lambda tasks: Unfinished(tasks, remainder), when_loaded)

@@ -46,8 +46,7 @@ def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: boo
     # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
     silent = rendered if failed else rendered - run.selected
     ids = {node.id} | (_below(run, node) & silent if silent else set())
-    if models := [snapshot(facts, other) for other in run.project.in_order(ids) if has_status(other)]:
-        _replace(ti, models)
+    _replace(ti, [snapshot(facts, other) for other in run.project.in_order(ids) if has_status(other)])
 
 
 def _below(run: Run, node: Node) -> set[str]:
@@ -67,6 +66,7 @@ def _replace(ti: Any, models: list[dict[str, Any]]) -> None:
     """
     place = {"key": XCOM_KEY, "dag_id": ti.dag_id, "task_id": ti.task_id, "map_index": ti.map_index}
     earlier = BaseXCom.get_one(**place, run_id=ti.run_id, include_prior_dates=True)
-    BaseXCom.set(**place, run_id=ti.run_id, value=publication(ti.run_id, models))
+    if models:
+        BaseXCom.set(**place, run_id=ti.run_id, value=publication(ti.run_id, models))
     if earlier and earlier["run"] != ti.run_id:
         BaseXCom.delete(**place, run_id=earlier["run"])

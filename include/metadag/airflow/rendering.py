@@ -16,11 +16,11 @@ from metadag.airflow.layout import Layout, Offer
 from metadag.airflow.partial import RecipeBook, leave_unfinished
 from metadag.airflow.recipes import Maker
 from metadag.airflow.schedules import Share
+from metadag.collecting import without_collection
 from metadag.errors import InputError
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.problems import raise_errors
-from metadag.replacing import without_collection
-from metadag.warehouse.session import file_stamp
+from metadag.warehouse.caching import file_stamp
 
 log = logging.getLogger("metadag")
 
@@ -63,11 +63,9 @@ class Rendering:
     def _open_book(self) -> RecipeBook | None:
         if not (path := local_file(self._manifest)):
             return None
-        # A function's repr holds its address. An edit of it is taken to change the DAG file, or the task's id.
-        render = {key: getattr(value, "__qualname__", value) for key, value in vars(self._render).items()}
-        render["node_converters"] = sorted(kind.name for kind in self._render.node_converters or ())
-        project = self._options["project_config"].dbt_project_path
-        inputs = [file_stamp(path), file_stamp(Path(self._dag.fileloc)), render, project, self._share]
+        settings = {**vars(self._render), **(self._render.node_converters or {}), "node_converters": None}
+        render = [(key, _identity(value)) for key, value in settings.items()]
+        inputs = [file_stamp(path), render, self._options["project_config"].dbt_project_path, self._share]
         return RecipeBook([path, self._dag.dag_id, self._group.group_id], [*inputs, sorted(self._shadowed)])
 
     def _make_only(self, book: RecipeBook, dag_id: str | None, task_id: Any) -> bool:
@@ -91,11 +89,11 @@ class Rendering:
             self._has_begun = True
             for task in self._early.values():
                 airflow_private.withdraw(task)
-            taken = set(self._dag.task_group.used_group_ids)
+            taken = set(airflow_private.taken_ids(self._dag))
             with without_collection():
                 layout = self._lay_out()
             if self._book and not self._book.is_current:
-                self._book.keep(layout.recipes, frozenset(self._dag.task_group.used_group_ids - taken))
+                self._book.keep(layout.recipes, frozenset(airflow_private.taken_ids(self._dag) - taken))
 
     def _lay_out(self) -> Layout:
         """Cosmos loads, selects and places the nodes. Their tasks are made afterwards, once the graph is known."""
@@ -139,6 +137,12 @@ class Rendering:
         converter.tasks_map |= {id: tasks.handle for id, tasks in layout.tasks.items()} | layout.test_tasks
         self._converter = converter
         return layout
+
+
+def _identity(setting: Any) -> Any:
+    """A function's repr holds its address, and says nothing of its code."""
+    code = getattr(setting, "__code__", None)
+    return (code.co_qualname, file_stamp(Path(code.co_filename))) if code else setting
 
 
 def local_file(path: Any) -> Path | None:

@@ -1,7 +1,6 @@
 """`meta.schedule`: which DAG a node belongs to, and how long to wait for a node of another."""
 
 import json
-import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,33 +12,17 @@ from croniter import croniter
 from metadag.errors import InputError
 from metadag.project.manifest import load_manifest
 from metadag.project.problems import Problem, raise_errors
-from metadag.spelling import is_blank, near_miss
-from metadag.warehouse.session import cache_folder, file_stamp, write_whole
+from metadag.project.schedule import PRESETS, read_schedule
+from metadag.spelling import is_blank
+from metadag.warehouse.caching import cache_folder, file_stamp, write_whole
 
-_PRESETS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@quarterly": "0 0 1 */3 *",
-    "@yearly": "0 0 1 1 *",
-}
 _SIGNS = {" ": "_", "*": "x", "/": "by", ",": "and", "#": "nth", "?": "any", "@": ""}
 _LONGEST_WAIT = timedelta(days=1)
 
 
-def _read(typed: object) -> str:
-    text = " ".join(str(typed).lower().split())
-    if text in _PRESETS or (text.count(" ") == 4 and re.fullmatch(r"[\w */,#?-]+", text) and croniter.is_valid(text)):
-        return text
-    near = near_miss(text, _PRESETS)
-    mend = f"Did you mean {near}?" if near else f"Write five cron fields, or one of {', '.join(_PRESETS)}."
-    raise ValueError(f"{typed!r} is not a schedule. {mend}")
-
-
 def read_default(typed: object) -> str | None:
     try:
-        return None if typed is None else _read(typed)
+        return None if typed is None else read_schedule(typed)
     except ValueError as error:
         raise InputError(f"build_dags: schedule {error}") from None
 
@@ -54,7 +37,7 @@ def _is_scheduled(resource: str, config: dict[str, Any]) -> bool:
 
 def _schedule_of(config: dict[str, Any], default: str | None) -> str | None:
     typed = (config.get("meta") or {}).get("schedule")
-    return default if is_blank(typed) else _read(typed)
+    return default if is_blank(typed) else read_schedule(typed)
 
 
 def in_manifest(path: Any, default: str | None) -> list[str | None]:
@@ -76,7 +59,7 @@ def _find(path: Any, default: str | None) -> list[str | None]:
                 found.add(_schedule_of(raw["config"], default))
             except ValueError as error:
                 file = (raw.get("patch_path") or raw["original_file_path"]).rpartition("://")[2]
-                problems.append(Problem("error", "bad-value", raw["name"], file, f"meta.schedule: {error}"))
+                problems.append(Problem("error", "unknown-schedule", raw["name"], file, f"meta.schedule: {error}"))
     raise_errors(problems)
     return sorted(found, key=slug)
 
@@ -118,6 +101,6 @@ def patience(dag: Any, theirs: str | None, asked_at: int) -> tuple[int, int | No
     asked = datetime.fromtimestamp(asked_at, UTC).astimezone(dag.timezone)
     deadline = asked + _LONGEST_WAIT
     if dag.schedule:
-        deadline = min(deadline, croniter(_PRESETS.get(dag.schedule, dag.schedule), asked).get_next(datetime))
-    fired = theirs and croniter(_PRESETS.get(theirs, theirs), deadline).get_prev(datetime)
+        deadline = min(deadline, croniter(PRESETS.get(dag.schedule, dag.schedule), asked).get_next(datetime))
+    fired = theirs and croniter(PRESETS.get(theirs, theirs), deadline).get_prev(datetime)
     return int(deadline.timestamp()), min(asked_at, int(fired.timestamp())) if fired else None

@@ -135,9 +135,15 @@ def _reconcile(run: Run, node: Node) -> None:
 
 
 def build(run: Run, node: Node, batch: Batch) -> None:
+    if not _build(run, node, batch, may_join=True):
+        _build(run, node, batch, may_join=False)
+
+
+def _build(run: Run, node: Node, batch: Batch, may_join: bool) -> bool:
+    """False if it set out beside other batches and then found that the table has to be replaced."""
     calendar = node.batching.calendar
     finished, held = NEVER, list[Hold]()
-    if not (jointly := _has_been_led(run, node, batch)):
+    if not (jointly := may_join and _has_been_led(run, node, batch)):
         # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
         with run.writing(node):
             _reconcile(run, node)
@@ -149,6 +155,8 @@ def build(run: Run, node: Node, batch: Batch) -> None:
     with views.sparing_other_views(run, node):
         while (batch.earlier | batch.days) - finished:
             with turn(run, node, lambda facts: planner.gate(facts, node, next_days(facts)), jointly) as (facts, holds):
+                if jointly and facts.history(node).recreate:
+                    return False
                 if not (days := next_days(facts)):
                     break
                 held += holds
@@ -159,6 +167,7 @@ def build(run: Run, node: Node, batch: Batch) -> None:
     if dropped := batch.days - finished:
         log.info("%s %s needs no build any more.", node.name, calendar.describe(dropped))
     settle(run.facts(), node, held)
+    return True
 
 
 def _still_needed(facts: Facts, node: Node, batch: Batch) -> Spans:

@@ -146,16 +146,21 @@ def run_unit_tests(run: Run, node: Node) -> None:
         raise error("\n".join(lines))
 
 
-def announce(run: Run, node: Node) -> Spans | None:
+def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
     """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
     with run.site.lock([f"the tests of {node.key}"], []):
         facts = run.facts()
         history = facts.history(node)
         tests = [test for test in run.project.tests_of(node) if assertions.applies(facts, test)]
         pending = (assertions.untested(facts, test) | assertions.failed(facts, test) for test in tests)
-        if not node.is_built or history.last_write <= history.announced or any(pending):
+        if not node.is_built or any(pending):
             return None
+        if history.last_write <= history.announced:
+            # Airflow sends the event only when the task succeeds, so that of an earlier try was lost.
+            last, request = history.announcement, run.request
+            is_lost = is_retry and (last.get("run"), last.get("clears")) == (request.run, request.clears)
+            return Spans(last["days"]) if is_lost else None
         shown, told = facts.shown(node), history.announced_saw
         days = Spans.union(facts.written(o, told.get(o.key, 0), shown[o.key]) for o in facts.batched_shown(node))
-        run.record(node, [("announced", {"days": days.items, "saw": shown})])
+        run.record(node, [("announced", {"days": days.items, "saw": shown, "clears": run.request.clears})])
         return days

@@ -31,7 +31,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             return False
         history = facts.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
-        unchanged = history.build and history.build.code == node.code and not history.building
+        unchanged = node.code and history.build and history.build.code == node.code and not history.building
         if if_changed and unchanged and not full_refresh and not run.is_unbuilt(node):
             log.info("%s has not changed since it was built.", node.name)
             return False

@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from airflow.dag_processing.dagbag import BundleDagBag
-
 from metadag.airflow import airflow_private
 from metadag.errors import MetadagError
 from metadag.integrity import rules
@@ -14,7 +12,7 @@ from metadag.integrity.renderings import find_renderings
 
 
 def survey(folder: Path, checks: dict[str, Any] | None) -> dict[str, Any]:
-    bag = BundleDagBag(folder, bundle_path=folder)
+    bag = airflow_private.load_folder(folder, bundle_path=folder)
     problems: dict[str, list[str]] = {"imports": [], "no_cycle": []}
     for file, error in sorted(bag.import_errors.items()):
         check = "no_cycle" if "Cycle detected in" in error else "imports"

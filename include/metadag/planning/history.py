@@ -91,6 +91,8 @@ class History:
     look: Mapping[str, Any] | None = None
     """What the last look at a watched source found."""
     announced: int = 0
+    announcement: Mapping[str, Any] = field(default_factory=dict)
+    """Who sent the last asset event, and its days."""
     announced_saw: Seen = field(default_factory=dict)
     """The upstream writes that the last asset event covered."""
     outside: bool = False
@@ -129,6 +131,7 @@ class History:
                     self.last_write = self.head
             case "announced":
                 self.announced, self.announced_saw = self.head, detail.get("saw", {})
+                self.announcement = {"run": event.run, "clears": detail.get("clears"), "days": detail["days"]}
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:

@@ -21,6 +21,8 @@ class Code:
         self.sql: str = raw.get("raw_code") or ""
         self._seed = raw["checksum"]["checksum"] if raw["resource_type"] == "seed" and "checksum" in raw else ""
         self._hooks = str([raw["config"].get("pre-hook"), raw["config"].get("post-hook")]).replace("\\", "")
+        unrendered = raw.get("unrendered_config") or {}
+        self._settings = json.dumps([v for key, v in unrendered.items() if "hook" not in key]).replace("\\", "")
         self._macros: dict[str, str] = {}
         self._own = f"macro.{raw.get('package_name')}."
         queue = list(raw.get("depends_on", {}).get("macros") or ())
@@ -38,8 +40,15 @@ class Code:
     def uses_window(self) -> bool:
         return any(_WINDOW.search(text) for text in (self.sql, self._hooks, *self._macros.values()))
 
-    def computes_config(self) -> bool:
-        """Whether a `config(...)` call could depend on a var: it has a computed argument, or stands in a branch."""
+    def parses_window(self) -> bool:
+        """Whether its config could depend on the window, so that a parse made without the window is wrong for it."""
+        if _WINDOW.search(self._settings):
+            return True
+        in_macros = any(re.search(r"(?<![\w.])config\s*\(|set_sql_header", sql) for sql in self._macros.values())
+        return self.uses_window() and (in_macros or "set_sql_header" in self.sql or self._computes_config())
+
+    def _computes_config(self) -> bool:
+        """Whether a `config(...)` call has a computed argument, or stands in a branch."""
         if not re.search(r"\bconfig\s*\(", self.sql):
             return False
         nodes = jinja2.nodes

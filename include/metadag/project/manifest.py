@@ -143,7 +143,8 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         parents=_parents(raw, raws),
         key=_ledger_key(raw, relation, home_database),
         relation=relation,
-        code=code.digest(),
+        # dbt does not hash a seed of more than a megabyte.
+        code="" if raw.get("checksum", {}).get("name") == "path" else code.digest(),
         incrementality=incrementality,
         watch=watch,
         testing=_read_testing(meta, report),
@@ -152,7 +153,7 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         microbatch=microbatch,
         replaces_window=strategy in ("replace_window", "insert_overwrite"),
         may_full_refresh=config.get("full_refresh") is not False,
-        parses_window=bool(incrementality) and code.uses_window() and code.computes_config(),
+        parses_window=bool(incrementality) and code.parses_window(),
         maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
         revisit_after=rules.revisit_date(raw),
     )

@@ -43,7 +43,7 @@ class Node:
     """Its name in the ledger."""
     relation: Relation | None = None
     code: str = ""
-    """A digest of its SQL and of the project's macros that it calls."""
+    """A digest of its SQL and of the project's macros that it calls. Empty if unknown."""
     incrementality: Incrementality | None = None
     watch: Watch | None = None
     testing: Testing = field(default_factory=Testing)

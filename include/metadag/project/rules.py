@@ -10,7 +10,8 @@ from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import Problem, Report
-from metadag.spelling import is_on, read_moment
+from metadag.project.schedule import read_schedule
+from metadag.spelling import is_blank, is_on, read_moment
 
 Raw = Mapping[str, Any]
 
@@ -88,6 +89,11 @@ def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, repor
                 "same rows. Filter on metadag.incremental_date_condition(), or on the vars start_date and days_max.",
             )
     _check_testing(node, project, raws, report)
+    if not is_blank(schedule := meta_of(raws[node.id]).get("schedule")):
+        try:
+            read_schedule(schedule)
+        except ValueError as error:
+            report("warning", "unknown-schedule", f"meta.schedule: {error} Only build_dags reads it, and refuses this.")
     if not _is_deprecated(raws[node.id]) and node.resource == "model":
         for parent in project.parents(node):
             if _is_deprecated(raws[parent.id]):

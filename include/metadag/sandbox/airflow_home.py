@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from metadag.errors import WarehouseError
 from metadag.sandbox.telemetry import TELEMETRY_OFF
-from metadag.warehouse.session import cache_folder
+from metadag.warehouse.caching import cache_folder
 
 
 def environment(home: Path) -> dict[str, str]:

@@ -35,6 +35,7 @@ from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags, set_from_args
 from dbt.parser.manifest import extended_mashumaro_encoder as pack
 from dbt.parser.manifest import extended_mashumuro_decoder as unpack
+from dbt.task.runnable import GraphRunnableTask
 from dbt.version import __version__ as dbt_version
 from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import jinja
@@ -146,6 +147,7 @@ class Dbt:
         self._undo = ExitStack()
         # dbt wants only locks of it. Those of its own choice start a further process, to track them.
         self._undo.enter_context(_replaced(mp_context, "_MP_CONTEXT", multiprocessing.get_context("fork")))
+        self._undo.enter_context(_replaced(GraphRunnableTask, "run_queue", _cancelling(GraphRunnableTask.run_queue)))
         cleanup_event_logger()
 
     def configure(self, project_dir: str, profiles_dir: str, profile: str, target: str, vars: Any) -> dict[str, Any]:
@@ -170,7 +172,6 @@ class Dbt:
             "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),
             "packages_dir": config.packages_install_path,
             "packages": [getattr(package, "local", None) for package in config.packages.packages],
-            "dbt_version": dbt_version,
         }
 
     def install_packages(self, scratch: str) -> None:
@@ -337,7 +338,8 @@ class Dbt:
     def secrets(self) -> list[str]:
         values: list[Any] = [value for name, value in os.environ.items() if name.startswith("DBT_ENV_SECRET")]
         credentials = getattr(getattr(self, "_config", None), "credentials", None)
-        values += [getattr(credentials, name, None) for name in ("password", "token", "private_key")]
+        fields = vars(credentials) if credentials else {}
+        values += [value for name, value in fields.items() if re.search("pass|token|secret|private_key", name)]
         return [value for value in values if isinstance(value, str) and value.strip()]
 
     def close(self) -> None:
@@ -358,6 +360,20 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def _cancelling(run_queue: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """dbt cancels its queries on Ctrl-C and on exit, but knows nothing of Airflow's timeouts."""
+
+    def run(task: Any, pool: Any) -> None:
+        try:
+            run_queue(task, pool)
+        except BaseException as error:
+            if not isinstance(error, Exception | KeyboardInterrupt | SystemExit):
+                task._cancel_connections(pool)
+            raise
+
+    return run
 
 
 def _list_on_postgres(adapter: Any, database: str | None, schema: str, names: list[str]) -> list[Any]:

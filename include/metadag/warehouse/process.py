@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -100,6 +101,9 @@ class DbtProcess:
                     raise
                 except BaseException:
                     # A timeout or an interrupt: dbt must not go on writing after its locks are given up.
+                    child.send_signal(signal.SIGINT)
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(10)
                     child.kill()
                     raise
                 raise WarehouseError(f"dbt's process ({python}) ended with code {child.wait()}. Its output is above.")

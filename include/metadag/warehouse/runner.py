@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -96,8 +96,8 @@ class Runner:
             outcome = _outcome(results[test.id])
             if test.attached and test in filters and filters[test] in outcome.sql:
                 again = self._rerun(outcome.sql, filters[test], columns[test.attached])
-                outcome = Outcome(outcome.status, outcome.message, outcome.rows, outcome.sql, again)
-            outcomes[test.id] = outcome
+                outcome = replace(outcome, fails_on=again)
+            outcomes[test.id] = replace(outcome, sql=self._session.dbt.scrub(outcome.sql))
         return outcomes
 
     def _config(self, test: Assertion, window: str | None, now: int) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """An open dbt project: its packages, its parse and its typed graph."""
 
-import hashlib
 import json
 import os
 import pickle
@@ -13,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
+from metadag.collecting import without_collection
 from metadag.errors import InputError, WarehouseError
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
-from metadag.replacing import without_collection
+from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
 from metadag.warehouse.process import DbtProcess
 
 # Each would change what a batch writes without the ledger knowing.
@@ -41,25 +40,6 @@ class Settings:
     install_packages: bool = True
 
 
-def cache_folder(*identity: object) -> Path:
-    root = user_cache_path("metadag")
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = root / hashlib.sha256(json.dumps(identity, default=str, sort_keys=True).encode()).hexdigest()[:20]
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-def file_stamp(path: Path) -> list[int]:
-    """Differs after any change of the file. Empty if there is none."""
-    stat = path.stat() if path.exists() else None
-    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] if stat else []
-
-
-def source_stamp(package: str) -> list[list[int]]:
-    """Of one of our own packages, so that nothing that it pickled is read by another version of it."""
-    return [file_stamp(file) for file in sorted(Path(__file__).parents[1].joinpath(package).glob("*.py"))]
-
-
 @contextmanager
 def open_session(settings: Settings) -> Iterator["Session"]:
     if not (settings.project_dir / "dbt_project.yml").is_file():
@@ -78,18 +58,25 @@ def open_session(settings: Settings) -> Iterator["Session"]:
 class Session:
     def __init__(self, settings: Settings, dbt: DbtProcess) -> None:
         self.settings, self.dbt = settings, dbt
-        try:
+        with self._loading():
             self.target = self._configure(settings.project_dir)
-            names = (self.target["profile"], self.target["target"], self.target["database"], self.target["schema"])
-            self._cache = cache_folder(settings.project_dir, settings.python, settings.vars, names)
-            with FileLock(self._cache / "lock"):
-                self._provide_packages()
+        names = (self.target["profile"], self.target["target"], self.target["database"], self.target["schema"])
+        self._cache = cache_folder(settings.project_dir, settings.python, settings.vars, names)
+        with FileLock(self._cache / "lock"):
+            # A download that fails is worth a retry, so it is no InputError.
+            self._provide_packages()
+            with self._loading():
                 self._digest: str = dbt.call("load_parse", str(self._cache), settings.partial_parse)
                 self.ledger_relation = self._locate_ledger()
                 self.project = self._load_project()
-        except WarehouseError as error:
-            raise InputError(f"dbt cannot load the project in {settings.project_dir}: {error}") from None
         self.adapter: str = self.target["adapter"]
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except WarehouseError as error:
+            raise InputError(f"dbt cannot load the project in {self.settings.project_dir}: {error}") from None
 
     def _configure(self, folder: Path) -> dict[str, Any]:
         settings = self.settings
@@ -147,7 +134,7 @@ class Session:
     def _derived(self, *identity: object) -> Path:
         """Where to keep something that holds for as long as this parse does."""
         (self._cache / "derived").mkdir(exist_ok=True)
-        return self._cache / "derived" / hashlib.sha256(repr((self._digest, identity)).encode()).hexdigest()[:20]
+        return self._cache / "derived" / digest(self._digest, identity)
 
     def select(self, selectors: str) -> set[str]:
         """The ids that dbt's selectors name, without the tests that dbt would add to them."""
@@ -187,9 +174,3 @@ class Session:
                 f"Cannot reach the warehouse of target {self.target['target']!r} in profile "
                 f"{self.target['profile']!r}: {reason} Check that it is up, and the profile's host, port and login."
             ) from None
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(f".{os.getpid()}.draft")
-    draft.write_bytes(data)
-    draft.replace(path)

@@ -6,7 +6,8 @@ import sys
 import sysconfig
 import venv
 
-from support.lab import ref
+from metadag.warehouse.caching import cache_folder
+from support.lab import COPY, RAW, ref
 
 
 def test_no_change_is_run_from_an_old_parse(lab, monkeypatch):
@@ -109,3 +110,39 @@ def test_dbt_in_a_venv_of_its_own_behaves_the_same(lab, tmp_path):
     lab.db.run("update raw.events set amount = 1")
     assert lab.run(dag=dag).built == {"a": ["2024-01-07..2024-01-07"]}
     assert lab.rows("b", "n, venv") == [(10, "its own")]
+
+
+def test_config_that_a_macro_computes_from_the_window_is_parsed_for_each_batch(lab):
+    lab.load(last="2024-01-02")
+    predicate = "DBT_INTERNAL_DEST.date = '\" ~ var('start_date', '1999-01-01') ~ \"'"
+    lab.write(
+        "macros/m.sql",
+        f'{{% macro narrow() %}}{{{{ config(incremental_predicates=["{predicate}"]) }}}}{{% endmacro %}}',
+    )
+    merging = {"incremental_strategy": "merge", "unique_key": "id"}
+    lab.batched("a", sql="{{ narrow() }}" + COPY.format(RAW), days_max=1, config=merging)
+    for conf in ({}, {"date": "2024-01-02"}):
+        assert lab.run("2024-01-03", **conf).state == "success"
+    assert lab.rows("a") == lab.source_rows
+
+
+def test_a_seed_that_waits_for_changes_is_loaded_only_then_even_if_too_large_for_dbt_to_hash(lab):
+    def write(number):
+        lab.write("seeds/large.csv", "n,padding\n" + f"{number},{'x' * 100_000}\n" * 11)
+
+    write(1)
+    lab.write("seeds/small.csv", "n\n1\n")
+    dag = lab.dag("render_config=RenderConfig(seed_rendering_behavior=SeedRenderingBehavior.WHEN_SEED_CHANGES)")
+    lab.run(dag=dag)
+    write(2)
+    assert lab.run(dag=dag).state == "success"
+    assert (set(lab.rows("large", "n")), len(lab.events("small"))) == ({(2,)}, 1)
+
+
+def test_cache_folders_that_have_long_been_unused_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    old, used = cache_folder("old"), cache_folder("used")
+    for folder in (old, used):
+        os.utime(folder, (0, 0))
+    cache_folder("used")
+    assert (cache_folder("new").exists(), used.exists(), old.exists()) == (True, True, False)

@@ -63,7 +63,7 @@
 {% macro postgres__lock_for_write(relation) %}
     {#
       Without it two writers of one day each delete only the rows that they can see, and both insert.
-      The two-key form has a key space of its own, so it never waits for the factory's one-key locks.
+      Its keys come from another hash than those of the factory's locks, so it does not wait for them.
     #}
     {% set digest = local_md5(relation.schema ~ '.' ~ relation.identifier) %}
     {{ return('select pg_advisory_xact_lock(' ~ digest[:7] | int(base=16) ~ ', ' ~ digest[7:14] | int(base=16) ~ ')') }}

@@ -1,0 +1,49 @@
+"""The cache on each machine. Everything in it can be made again."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+_KEPT_SECONDS = 3 * 24 * 3600
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def cache_folder(*identity: object) -> Path:
+    root = user_cache_path("metadag")
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = root / digest(*identity)
+    if not folder.exists():
+        # Each set of vars and each deployed path gets a folder, so those that are no longer used have to go.
+        for other in root.iterdir():
+            with suppress(OSError):
+                if other.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(other)
+    folder.mkdir(exist_ok=True)
+    os.utime(folder)
+    return folder
+
+
+def file_stamp(path: Path) -> list[int]:
+    """Differs after any change of the file. Empty if there is none."""
+    stat = path.stat() if path.exists() else None
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] if stat else []
+
+
+def source_stamp(package: str) -> list[list[int]]:
+    """Of one of our own packages, so that nothing that it pickled is read by another version of it."""
+    return [file_stamp(file) for file in sorted(Path(__file__).parents[1].joinpath(package).glob("*.py"))]
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(f".{os.getpid()}.draft")
+    draft.write_bytes(data)
+    draft.replace(path)
