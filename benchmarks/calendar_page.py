@@ -8,10 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from playwright.sync_api import sync_playwright
+import httpx
+from playwright.sync_api import CDPSession, sync_playwright
 
 from metadag.execution.calendar import snapshot
 from metadag.planning.facts import Facts
@@ -21,7 +24,7 @@ from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
 from metadag.project.nodes import Node, Role
 from metadag.sandbox.postgres import find_binaries, private_postgres
-from metadag.sandbox.scheduler import local_airflow
+from metadag.sandbox.scheduler import Airflow, local_airflow
 
 MODELS, DAYS, DAY = 1000, 1096, 86400
 START = int(datetime(2023, 1, 1, tzinfo=UTC).timestamp())
@@ -55,7 +58,7 @@ SCROLL = """async grid => {
 }"""
 
 
-def generate(index):
+def generate(index: int) -> tuple[dict[str, Any], float]:
     """One day in fifty is empty, and one in five hundred missing. Returns the snapshot and its CPU seconds."""
     rng, name, history = random.Random(index), f"model_{index:04}", History()
     node = Node(name, name, "model", Role.BATCHED, key=name, incrementality=Incrementality(start_date="2023-01-01"))
@@ -73,18 +76,18 @@ def generate(index):
     return snapshot(facts, node), time.process_time() - began
 
 
-def timed(label, action):
+def timed(label: str, action: Callable[[], object]) -> None:
     began = time.monotonic()
     action()
     print(f"{label}: {time.monotonic() - began:.2f} s")
 
 
-def busy(devtools):
+def busy(devtools: CDPSession) -> float:
     metrics = devtools.send("Performance.getMetrics")["metrics"]
     return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
 
 
-def browse(airflow, api):
+def browse(airflow: Airflow, api: httpx.Client) -> None:
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
@@ -104,7 +107,7 @@ def browse(airflow, api):
             print(f"Scrolling, zoom {zoom}: {wall:.0f} ms a frame, {cpu:.0f} ms of the page's CPU")
 
 
-def main():
+def main() -> None:
     models, seconds = zip(*map(generate, range(MODELS)), strict=True)
     size = statistics.median(len(json.dumps(model)) for model in models)
     print(f"One model's snapshot: {statistics.median(seconds) * 1000:.0f} ms of CPU, {size / 1000:.1f} kB")

@@ -38,7 +38,13 @@ def problems(*nodes, **options):
     return read_project(manifest(UP, *nodes, **options)).problems
 
 
+GUARDED = "select 1 {% if is_incremental() %} where {{ metadag.incremental_date_condition() }} {% endif %}"
 MISTAKES = [
+    (batched("m", tz="UTC"), "error unknown-key", "Did you mean timezone?"),
+    (batched("m", lookback_days=3), "error unknown-key", "Did you mean lookback?"),
+    (batched("m", meta={"wait_for_test": "none"}), "warning unknown-key", "Did you mean wait_for_tests?"),
+    (batched("m", meta={"schedule": "daily"}), "warning unknown-schedule", "Did you mean @daily?"),
+    (batched("m", sql=GUARDED), "warning window-unused", "under is_incremental()"),
     (strategy(strategy="merge"), "error unrepeatable-strategy", "the key is incremental_strategy"),
     (strategy(strategy="merge", unique_key="id"), "warning strategy-key", "runs with delete+insert"),
     (strategy("append", unique_key="id"), "error unrepeatable-strategy", "would double its rows"),

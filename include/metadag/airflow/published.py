@@ -10,7 +10,7 @@ from airflow.sdk.bases.xcom import BaseXCom
 
 from metadag.execution.calendar import XCOM_KEY, publication, snapshot
 from metadag.execution.run import Run
-from metadag.planning.status import has_status
+from metadag.planning.status import is_on_calendar
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -46,7 +46,7 @@ def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: boo
     # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
     silent = rendered if failed else rendered - run.selected
     ids = {node.id} | (_below(run, node) & silent if silent else set())
-    _replace(ti, [snapshot(facts, other) for other in run.project.in_order(ids) if has_status(other)])
+    _replace(ti, [snapshot(facts, other) for other in run.project.in_order(ids) if is_on_calendar(facts, other)])
 
 
 def _below(run: Run, node: Node) -> set[str]:

@@ -102,7 +102,7 @@ def init(
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. Check --airflow-dir.") from None
     if any(problem.level == "error" for problem in problems):
         print("The project's meta has errors, so the DAG will not import yet. `metadag check` lists them.")
-    print(f"Next: `pytest {os.path.relpath(test)}` checks the DAG, and `metadag run` runs it.")
+    print(f"Next: `pytest {os.path.relpath(test)}` checks the DAG (it needs pytest), and `metadag run` runs it.")
 
 
 def _is_free(path: Path, hint: str = "") -> bool:

@@ -62,6 +62,12 @@ def plan(report: dict[str, Any]) -> None:
 
 
 def status(report: dict[str, Any]) -> None:
+    _days(report)
+    for failure in report["other_failures"]:
+        console().print(_styled("failed") + f": the test {failure['test']} on {failure['model']}.", soft_wrap=True)
+
+
+def _days(report: dict[str, Any]) -> None:
     out = console()
     if not any(model["ranges"] for model in report["models"]):
         out.print("No model has a day that is due.")

@@ -37,10 +37,15 @@ def status(run: Run) -> dict[str, Any]:
             for days in states.status(facts, node)
         ]
         models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges})
-    return {"models": models}
+    others = [node for node in run.project.in_order(run.selected) if not states.has_status(node)]
+    failing = [{"model": node.name, "test": test} for node in others for test in states.failed_tests(facts, node)]
+    return {"models": models, "other_failures": failing}
 
 
 def page(run: Run) -> dict[str, Any]:
     """What the calendar page shows. Unlike the reports above, its form is private."""
-    facts, nodes = Preview(run).facts(), filter(states.has_status, run.project.in_order(run.selected))
-    return {"project": run.project.name, "models": [snapshot(facts, node) for node in nodes]}
+    facts, nodes = Preview(run).facts(), run.project.in_order(run.selected)
+    return {
+        "project": run.project.name,
+        "models": [snapshot(facts, node) for node in nodes if states.is_on_calendar(facts, node)],
+    }

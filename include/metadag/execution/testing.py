@@ -121,6 +121,8 @@ def _describe(facts: Facts, test: Assertion, outcome: Outcome, days: Spans) -> s
     if origins and not test.is_freshness:
         again = "those days again" if days else "the newest batch again, and a run with dates any older day"
         text += f" Mend the data: the next routine run builds {again}."
+        if days and "unique" in test.id:
+            text += " If a row has moved to another day, also run with the date that it left, which still has its copy."
     for origin in origins:
         if adopted := days & facts.days(origin, lambda day: day.adopted):
             label = origin.batching.calendar.describe(adopted)

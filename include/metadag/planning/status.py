@@ -21,6 +21,15 @@ def has_status(node: Node) -> bool:
     return node.role is Role.BATCHED or node.testing.days_max is not None
 
 
+def failed_tests(facts: Facts, node: Node) -> list[str]:
+    return [test.name for test in facts.project.tests_of(node) if assertions.failed(facts, test)]
+
+
+def is_on_calendar(facts: Facts, node: Node) -> bool:
+    """A node without days of its own appears for as long as a test of it fails."""
+    return has_status(node) or bool(failed_tests(facts, node))
+
+
 def status(facts: Facts, node: Node) -> list[Range]:
     """The longest runs of days that share a state, flags and cause."""
     states, flags, causes = (_batched if node.role is Role.BATCHED else _unbatched)(facts, node)

@@ -11,6 +11,7 @@ import jinja2
 _WINDOW = re.compile(
     r"""metadag_window|var\(\s*['"](start_date|days_max)['"]|\bmetadag\.(\w+_date_condition|window_)"""
 )
+_IF_INCREMENTAL = re.compile(r"\{%-?\s*if\s+is_incremental\(\)\s*-?%\}.*?\{%-?\s*(endif|else|elif)", re.DOTALL)
 _JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
@@ -39,6 +40,11 @@ class Code:
 
     def uses_window(self) -> bool:
         return any(_WINDOW.search(text) for text in (self.sql, self._hooks, *self._macros.values()))
+
+    def skips_window_at_first(self) -> bool:
+        """Whether its SQL reads the window only under `is_incremental()`."""
+        rest = _IF_INCREMENTAL.sub("", self.sql)
+        return bool(_WINDOW.search(self.sql)) and not _WINDOW.search(rest)
 
     def parses_window(self) -> bool:
         """Whether its config could depend on the window, so that a parse made without the window is wrong for it."""

@@ -164,6 +164,8 @@ def _incrementality_block(meta: Raw, report: Report) -> Raw | None:
         # `incremental: true` is somebody's own flag; a block under such a name was meant for us.
         if key != "incrementality" and isinstance(value, Mapping) and near_miss(key, ["incrementality"]):
             report("error", "unknown-key", f"meta.{key} is not a known key. Did you mean incrementality?")
+        elif key != "wait_for_tests" and near_miss(key, ["wait_for_tests"]):
+            report("warning", "unknown-key", f"meta.{key} has no effect. Did you mean wait_for_tests?")
     typed = meta.get("incrementality")
     if isinstance(typed, Mapping):
         return typed

@@ -22,6 +22,18 @@ from metadag.project.problems import Report
 from metadag.spelling import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
 
 MOST_DAYS = 10_000
+_OTHER_WORDS = {
+    **dict.fromkeys(("begin", "start"), "start_date"),
+    **dict.fromkeys(("batch_days", "batch_size"), "days_max"),
+    **dict.fromkeys(("event_time", "time_column"), "date_column"),
+    "end": "end_date",
+    "lookback_days": "lookback",
+    "days_before": "reads_days_before",
+    "days_after": "reads_days_after",
+    "loaded_at": "loaded_at_column",
+    "loaded_at_field": "loaded_at_column",
+    "tz": "timezone",
+}
 
 
 def _column(name: str) -> str:
@@ -153,7 +165,8 @@ def report_near_misses(kind: type[Block], path: str, typed: Mapping[str, Any], r
     """Returns the keys that were meant."""
     meant = set()
     for key in sorted(typed.keys() - kind.model_fields.keys()):
-        if near := near_miss(key, kind.model_fields):
+        other = _OTHER_WORDS.get(str(key).strip().lower())
+        if near := other if other in kind.model_fields else near_miss(key, kind.model_fields):
             report("error", "unknown-key", f"{path}.{key} is not a known key. Did you mean {near}?")
             meant.add(near)
     return meant

@@ -88,6 +88,12 @@ def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, repor
                 "It has meta.incrementality, but its SQL never reads the batch's window, so every batch computes the "
                 "same rows. Filter on metadag.incremental_date_condition(), or on the vars start_date and days_max.",
             )
+        elif not inlined and Code(raws[node.id], {}).skips_window_at_first():
+            message = (
+                "Its window stands under is_incremental(), so the first batch would load every day, even one that is "
+                "not over. Remove that condition from around the filter."
+            )
+            report("warning", "window-unused", message)
     _check_testing(node, project, raws, report)
     if not is_blank(schedule := meta_of(raws[node.id]).get("schedule")):
         try:

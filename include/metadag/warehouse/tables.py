@@ -61,8 +61,10 @@ class Tables:
         latest = loaded.literal(datetime.fromtimestamp(clock, UTC) + timedelta(hours=14))
         table = source.table.sql
         mark = self._session.query(f"select max({loaded.name}) from {table} where {loaded.name} <= {latest}")[0][0]
-        if mark is None:
-            return {"mark": None, "tail": {}}, Spans()
+        # Rows without a credible load time can only be counted.
+        untimed = f"({loaded.name} is null or {loaded.name} > {latest}) and {column.within(_REAL_DAYS)}"
+        counted = self._session.query(f"select {column.bucket}, count(*) from {table} where {untimed} group by 1")
+        changed = [bucket for bucket, rows in counted if last and rows != last.get("untimed", {}).get(bucket)]
 
         def after(text: str | None, margin: timedelta = timedelta()) -> str:
             # With the bound itself, or a column of dates would overlap by nothing.
@@ -73,12 +75,14 @@ class Tables:
 
         before = last["mark"] if last else mark
         tests = (after(mark, OVERLAP), after(before, OVERLAP), after(before))
-        rows = self._session.query(
+        sql = (
             f"select {column.bucket}, {', '.join(f'count(case when {test} then 1 end)' for test in tests)} "
             f"from {table} where ({tests[0]} or {tests[1]}) and not {after(mark)} and {column.within(_REAL_DAYS)} "
             "group by 1"
         )
-        changed = [bucket for bucket, _, then, new in rows if last and (new or then != last["tail"].get(bucket, 0))]
+        rows = self._session.query(sql) if mark else []
+        changed += [bucket for bucket, _, then, new in rows if last and (new or then != last["tail"].get(bucket, 0))]
         calendar = Calendar("day", column.calendar.timezone) if column.type == "date" else column.calendar
         days = Spans((start, calendar.shift(start, 1)) for start in map(column.unit_of, changed))
-        return {"mark": mark, "tail": {bucket: now for bucket, now, _, _ in rows if now}}, days
+        tail = {bucket: now for bucket, now, _, _ in rows if now}
+        return {"mark": mark, "tail": tail, "untimed": dict(map(tuple, counted))}, days

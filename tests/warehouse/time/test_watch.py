@@ -28,6 +28,10 @@ def test_late_rows_rebuild_their_day_alone_down_the_graph(lab):
     assert lab.rows("b") == lab.source_rows
     assert lab.plan("2024-01-25") == {}
 
+    arrive(lab, "2024-01-02", None)
+    arrive(lab, "2024-01-08", "2999-01-01")
+    assert lab.plan("2024-01-25")["b"] == [(days(2), "stale"), (days(8), "stale")]
+
 
 @pytest.mark.parametrize("kind", ["timestamptz", "timestamp", "date"])
 def test_the_watch_notices_changed_rows_and_rows_committed_late(lab, kind):
