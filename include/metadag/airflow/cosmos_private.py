@@ -44,6 +44,8 @@ def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[st
 
     with patch.multiple(converter, DbtGraph=Graph):
         made = DbtToAirflowConverter(**options)
+    # The class would keep the manifest alive, for the garbage collector to walk while the DAG is serialized.
+    manifest = None
     made.dbt_graph.filtered_nodes |= made.dbt_graph.tests
     return made
 

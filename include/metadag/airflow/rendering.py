@@ -122,7 +122,7 @@ class Rendering:
         listed = converter.dbt_graph.nodes
         if converter.dbt_graph.load_method == LoadMode.CUSTOM:
             raise InputError("Cosmos's own parser does not read meta. Give ProjectConfig a manifest_path.")
-        project = read_project(manifest or cosmos_private.as_manifest(listed))
+        project = read_project(manifest or cosmos_private.as_manifest(listed), to_run=False)
         # `dbt ls` lists only the selection, so it cannot show a name to be unknown.
         problems = [problem for problem in project.problems_for(offers) if manifest or problem.code != "unknown-wait"]
         raise_errors(problems)

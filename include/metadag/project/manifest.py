@@ -50,15 +50,16 @@ def load_manifest(path: Readable) -> Raw:
     return manifest
 
 
-def read_project(manifest: Raw, home_database: str | None = None) -> Project:
+def read_project(manifest: Raw, home_database: str | None = None, to_run: bool = True) -> Project:
     """Problems are collected on the project, not raised.
 
     Ledger keys leave out `home_database`, the ledger's own, so that a copy of the database keeps its record.
+    Without `to_run`, it leaves out what only a running task needs and is slow to find: the digests of code.
     """
     everything = {**manifest.get("sources", {}), **manifest["nodes"]}
     raws = {id: r for id, r in everything.items() if r["resource_type"] in ("model", "seed", "snapshot", "source")}
     problems: list[Problem] = []
-    nodes = [_read_node(raw, raws, manifest, home_database, problems) for raw in raws.values()]
+    nodes = [_read_node(raw, raws, manifest, home_database, to_run, problems) for raw in raws.values()]
     units = [
         UnitTest(
             id, raw["name"], raw["depends_on"]["nodes"][0], any(g["input"].strip() == "this" for g in raw["given"])
@@ -66,7 +67,7 @@ def read_project(manifest: Raw, home_database: str | None = None) -> Project:
         for id, raw in manifest.get("unit_tests", {}).items()
         if raw["config"].get("enabled", True) and raw["depends_on"]["nodes"]
     ]
-    tests = _read_tests(everything, raws, manifest["macros"])
+    tests = _read_tests(everything, raws, manifest["macros"], to_run)
     project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems)
     for node in project.nodes.values():
         rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
@@ -93,7 +94,9 @@ def _parents(raw: Raw, known: Raw) -> tuple[str, ...]:
     return tuple(sorted({id for id in raw.get("depends_on", {}).get("nodes") or () if id in known}))
 
 
-def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, problems: list[Problem]) -> Node:
+def _read_node(
+    raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, to_run: bool, problems: list[Problem]
+) -> Node:
     report = _reporter(raw, problems)
     config, resource, meta = raw["config"], raw["resource_type"], rules.meta_of(raw)
     materialized = config.get("materialized")
@@ -120,7 +123,7 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         )
         report("warning", "not-incremental", message)
 
-    code = Code(raw, manifest["macros"])
+    code = Code(raw, manifest["macros"]) if to_run else None
     adapter = manifest["metadata"].get("adapter_type")
     strategy = rules.effective_strategy(config, adapter)
     if incrementality or (typed and materialized == "incremental"):
@@ -144,7 +147,7 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         key=_ledger_key(raw, relation, home_database),
         relation=relation,
         # dbt does not hash a seed of more than a megabyte.
-        code="" if raw.get("checksum", {}).get("name") == "path" else code.digest(),
+        code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
         incrementality=incrementality,
         watch=watch,
         testing=_read_testing(meta, report),
@@ -153,7 +156,7 @@ def _read_node(raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, pr
         microbatch=microbatch,
         replaces_window=strategy in ("replace_window", "insert_overwrite"),
         may_full_refresh=config.get("full_refresh") is not False,
-        parses_window=bool(incrementality) and code.parses_window(),
+        parses_window=bool(incrementality and code and code.parses_window()),
         maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
         revisit_after=rules.revisit_date(raw),
     )
@@ -235,7 +238,7 @@ def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) 
     return prefix + ".".join(map(str, [*database, relation.schema, relation.identifier]))
 
 
-def _read_tests(everything: Raw, nodes: Raw, macros: Raw) -> Iterator[Assertion]:
+def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool) -> Iterator[Assertion]:
     for id, raw in everything.items():
         config = raw["config"]
         if raw["resource_type"] == "source" and _has_freshness(raw):
@@ -259,7 +262,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw) -> Iterator[Assertion]
             column=generic.get("kwargs", {}).get("column_name"),
             where=config.get("where"),
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
-            code=Code(raw, macros).digest(*_test_settings(raw, tested)) if tested else "",
+            code=Code(raw, macros).digest(*_test_settings(raw, tested)) if tested and to_run else "",
         )
 
 
