@@ -65,6 +65,7 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
         fatal = planner.fatal(facts, node, planned.holds)
         settle(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
+            run.require_inputs(node)
             link_readers(run, node)
             run_unit_tests(run, node)
         planned_at = facts.history(node).head

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from metadag.errors import InputError
+from metadag.errors import GateError, InputError
 from metadag.execution.site import Site, connect
 from metadag.periods import DUSK, Spans
 from metadag.planning import planner, truth
@@ -81,6 +81,16 @@ class Run:
 
     def is_unbuilt(self, node: Node) -> bool:
         return self.site.tables.kinds([node])[0] is None
+
+    def require_inputs(self, node: Node) -> None:
+        """The ledger hears of a dropped table only from that table's own task, which this run may not have."""
+        others = [other for other in self.project.inputs(node) if other.is_built and other.id not in self.selected]
+        for other, kind in zip(others, self.site.tables.kinds(others), strict=True):
+            if kind is None:
+                raise GateError(
+                    f"{node.name} was not built: it reads {other.name}, which is not in the warehouse. "
+                    f"Run {other.name} first, or select it too."
+                )
 
 
 def selection(session: Session, request: Request, rendered: Iterable[str]) -> frozenset[str]:

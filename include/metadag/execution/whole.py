@@ -35,6 +35,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         if if_changed and unchanged and not full_refresh and not run.is_unbuilt(node):
             log.info("%s has not changed since it was built.", node.name)
             return False
+        run.require_inputs(node)
         run_unit_tests(run, node)
         detail = {"code": node.code, "saw": facts.visible(node), "full_refresh": request.conf.full_refresh}
         run.record(node, [("began", {})])

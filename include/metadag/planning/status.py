@@ -38,7 +38,9 @@ def status(facts: Facts, node: Node) -> list[Range]:
     if untested := states["untested"] - states["missing"] - states["failed"] - states["stale"]:
         names = [test.name for test in facts.project.tests_of(node) if assertions.untested(facts, test) & untested]
         causes[f"it waits for the test(s) {', '.join(names)}"] = untested
-    layers = (states, flags, causes)
+    # After a change of grain or zone, what was recorded begins and ends inside today's units.
+    widen = facts.project.calendar(node).widen
+    layers = [{name: widen(days & extent) for name, days in layer.items()} for layer in (states, flags, causes)]
     edges = sorted({edge for layer in layers for days in layer.values() for span in days for edge in span})
     ranges: list[Range] = []
     for span in pairwise(edges):

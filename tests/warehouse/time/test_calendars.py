@@ -77,6 +77,18 @@ def test_a_day_in_new_york_waits_for_and_follows_both_utc_days_that_it_spans(lab
     assert [hours for _, hours in lab.rows("local", "date, hours")] == [24, 23, 23, 24]
 
 
+def test_after_a_change_of_zone_each_day_has_one_state_and_the_edge_is_built_again(lab):
+    ticks(lab, "2023-12-31 00:00Z", "2024-01-09 00:00Z")
+    lab.run("2024-01-06")
+    lab.batched("ticks", sql=f"{TICKS} and true", date_column="at", timezone="America/New_York")
+    assert lab.status("ticks", "2024-01-06") == [
+        (days(1, 4), "passed", "code_changed"),
+        (days(5), "missing", "code_changed"),
+    ]
+    assert lab.run("2024-01-06").built == {"ticks": [days(5)]}
+    assert lab.db.run("select count(*), count(distinct at) from analytics.ticks") == [(125, 125)]
+
+
 def test_months_and_years_are_built_when_complete_and_again_for_one_restated_day(lab):
     summed = (
         "select cast(date_trunc('%s', date) as date) as date, sum(amount) as amount from %s "

@@ -76,6 +76,20 @@ def test_a_run_with_dates_does_not_hide_that_the_table_was_dropped(lab):
     assert lab.rows("a") == lab.source_rows
 
 
+def test_a_child_run_alone_names_its_dropped_upstream_and_keeps_its_days(lab):
+    lab.batched("a")
+    lab.batched("b", ref("a"))
+    lab.model("mart", f"select * from {ref('a')}")
+    lab.load()
+    dag = lab.dag()
+    lab.run(dag=dag)
+    lab.db.run("drop table analytics.a")
+    ended = lab.run(dag=dag, date="2024-01-10", select="b mart")
+    assert ended.failed == ["b.plan", "mart_run"]
+    assert "b was not built: it reads a, which is not in the warehouse. Run a first" in ended.log
+    assert (len(lab.events("b", "began")), len(lab.events("mart", "began"))) == (1, 1)
+
+
 def test_a_full_refresh_recreates_each_table_that_allows_it_and_rebuilds_it_in_batches(lab):
     lab.batched("a", days_max=5)
     lab.batched("kept", config={"full_refresh": False})
