@@ -100,7 +100,7 @@ def ledger(folder: Path, server: Postgres) -> Iterator[Row]:
                     assert planner.plan(_run(session, today + timedelta(1)).facts(), node).batches
 
             project.warehouse.run("vacuum analyze")
-            return cost_of(plan, server)
+            return Cost.typical(cost_of(plan, server) for _ in range(5))
 
         small = measure()
         project.warehouse.run(

@@ -1,5 +1,7 @@
 """The `metadag` command. Heavy imports stand inside the commands, so that --help answers at once."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -186,6 +188,9 @@ def _one_flag_per_selector(arguments: list[str]) -> Iterator[str]:
 
 
 def main() -> None:
+    # dbt's and Airflow's imports make millions of objects that stay alive. Walking them takes seconds, most at exit.
+    gc.set_threshold(100_000, 20, 100)
+    atexit.register(gc.freeze)
     # A terminal that lacks a letter gets a question mark, not a traceback.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 
 _WINDOW = re.compile(
     r"""metadag_window|var\(\s*['"](start_date|days_max)['"]|\bmetadag\.(\w+_date_condition|window_)"""
 )
 _IF_INCREMENTAL = re.compile(r"\{%-?\s*if\s+is_incremental\(\)\s*-?%\}.*?\{%-?\s*(endif|else|elif)", re.DOTALL)
+_WITHOUT_VARS = {"config", "target", "env_var", "this"}
+_REACHES_VARS = re.compile(r"\b(var|context|builtins|dispatch|render|invocation_args_dict)\b|\bmetadag\.")
 _JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
@@ -24,14 +27,9 @@ class Code:
         self._hooks = str([raw["config"].get("pre-hook"), raw["config"].get("post-hook")]).replace("\\", "")
         unrendered = raw.get("unrendered_config") or {}
         self._settings = json.dumps([v for key, v in unrendered.items() if "hook" not in key]).replace("\\", "")
-        self._macros: dict[str, str] = {}
+        self._all_macros = macros
+        self._macros = _reachable(raw.get("depends_on", {}).get("macros") or (), macros)
         self._own = f"macro.{raw.get('package_name')}."
-        queue = list(raw.get("depends_on", {}).get("macros") or ())
-        while queue:
-            id = queue.pop()
-            if id in macros and id not in self._macros and not id.startswith("macro.dbt."):
-                self._macros[id] = macros[id]["macro_sql"]
-                queue += macros[id]["depends_on"]["macros"]
 
     def digest(self, *settings: object) -> str:
         own = [sql for id, sql in sorted(self._macros.items()) if id.startswith(self._own)]
@@ -54,14 +52,40 @@ class Code:
         return self.uses_window() and (in_macros or "set_sql_header" in self.sql or self._computes_config())
 
     def _computes_config(self) -> bool:
-        """Whether a `config(...)` call has a computed argument, or stands in a branch."""
+        """Whether the arguments of a `config(...)` call, or a branch that it stands in, could read the window."""
         if not re.search(r"\bconfig\s*\(", self.sql):
             return False
-        nodes = jinja2.nodes
-
-        def calls(tree: jinja2.nodes.Node) -> list[jinja2.nodes.Call]:
-            return [call for call in tree.find_all(nodes.Call) if getattr(call.node, "name", None) == "config"]
-
         tree = _JINJA.parse(self.sql)
-        computed = any(name is not call.node for call in calls(tree) for name in call.find_all(nodes.Name))
-        return computed or any(calls(branch) for branch in tree.find_all(nodes.If))
+        branches = [branch for branch in tree.find_all(nodes.If) if _calls(branch, "config")]
+        deciding = [*_calls(tree, "config"), *(arm.test for branch in branches for arm in (branch, *branch.elif_))]
+        own = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+        own |= {macro.name for macro in tree.find_all(nodes.Macro)}
+        parts = nodes.List(deciding)
+        other_vars = [call.node for call in _calls(parts, "var") if _names_other_var(call)]
+        read = {name.name for name in parts.find_all(nodes.Name) if not any(name is var for var in other_vars)}
+        return bool(read & own) or not all(self._ignores_vars(name) for name in read - _WITHOUT_VARS)
+
+    def _ignores_vars(self, name: str) -> bool:
+        """Whether it is a macro that cannot reach a var, itself or through others."""
+        called = _reachable([id for id in self._macros if id.endswith(f".{name}")], self._all_macros)
+        return bool(called) and not any(_REACHES_VARS.search(sql) for sql in called.values())
+
+
+def _reachable(ids: Iterable[str], macros: Mapping[str, Any]) -> dict[str, str]:
+    """The text of these macros and of those that they call, except dbt's own."""
+    queue, found = list(ids), {}
+    while queue:
+        id = queue.pop()
+        if id in macros and id not in found and not id.startswith("macro.dbt."):
+            found[id] = macros[id]["macro_sql"]
+            queue += macros[id]["depends_on"]["macros"]
+    return found
+
+
+def _calls(tree: nodes.Node, name: str) -> list[nodes.Call]:
+    return [call for call in tree.find_all(nodes.Call) if getattr(call.node, "name", None) == name]
+
+
+def _names_other_var(call: nodes.Call) -> bool:
+    first = next(iter(call.args), None)
+    return isinstance(first, nodes.Const) and first.value not in ("start_date", "days_max", "metadag_window")

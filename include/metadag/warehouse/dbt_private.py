@@ -19,7 +19,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,6 @@ class SavedParse:
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True, check_same_thread=False)
-        self._macros: dict[str, Any] = {}
 
     @staticmethod
     def write(path: Path, manifest: Manifest, stamp: Mapping[str, Any], manifest_json: bytes) -> None:
@@ -70,8 +69,8 @@ class SavedParse:
         parts["hooks"] = [id for id, node in whole["nodes"].items() if node["resource_type"] == "operation"]
         parts["rest"] = {name: whole.pop(name, {}) for name in (*_SPLIT, *_GRAPH_ONLY, "disabled")}
         parts |= {id: [name, node] for name in _SPLIT for id, node in parts["rest"][name].items()}
-        parts["macros"] = whole["macros"]
         parts["base"] = {**whole, "files": {}, "macros": {}, "docs": {}, "parent_map": None, "child_map": None}
+        parts["macros"] = {**parts["base"], "macros": whole["macros"]}
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
             with closing(sqlite3.connect(draft)) as db, db:
@@ -79,18 +78,18 @@ class SavedParse:
                 db.executemany("insert into part values (?, ?)", ((name, pack(part)) for name, part in parts.items()))
             draft.replace(path)
 
-    def get(self, name: str) -> Any:
+    def _packed(self, name: str) -> Any:
         row = self._db.execute("select data from part where name = ?", (name,)).fetchone()
-        return unpack(row[0]) if row else None
+        return row and row[0]
+
+    def get(self, name: str) -> Any:
+        return (packed := self._packed(name)) and unpack(packed)
 
     def manifest(self, ids: list[str] | None) -> Manifest:
         """Always a fresh one, since dbt compiles into it. None gives every node."""
         parts = self.get("rest") if ids is None else self._around(ids)
-        parts |= {} if self._macros else {"macros": self.get("macros")}
         manifest = Manifest.from_msgpack(pack({**self.get("base"), **parts}), decoder=unpack)
-        # Macros are most of a small manifest, and dbt does not change them.
-        self._macros = self._macros or manifest.macros
-        manifest.macros = dict(self._macros)
+        manifest.macros = dict(_macros(self._packed("macros")))
         manifest.flat_graph = _Graph(self)
         return manifest
 
@@ -116,6 +115,12 @@ class SavedParse:
 
     def close(self) -> None:
         self._db.close()
+
+
+@lru_cache(maxsize=1)
+def _macros(packed: bytes) -> Any:
+    """They are most of a small manifest, and dbt does not change them, so a process decodes them once."""
+    return Manifest.from_msgpack(packed, decoder=unpack).macros
 
 
 class _Graph(Mapping[str, Any]):

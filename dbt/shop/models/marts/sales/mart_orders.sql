@@ -1,5 +1,6 @@
-{# Without a unique index, Postgres sorts the whole table for each merge until it has statistics on it. #}
-{{ config(indexes=indexes_on(['order_id', 'order_date'], unique='order_id')) }}
+{# Without a unique index, Postgres sorts the whole table for each merge until it has statistics on it.
+   The freshness test looks up the newest ordered_at. #}
+{{ config(indexes=indexes_on(['order_id', 'order_date', 'ordered_at'], unique='order_id')) }}
 
 with orders as (
     select * from {{ ref('stg_orders') }}
