@@ -20,7 +20,7 @@ from metadag.sandbox.scheduler import local_airflow
 _RECORD = """
 def record(context):
     import json, os, resource, time, psutil
-    cost = [sum(os.times()[:4]), time.time() - psutil.Process().create_time()]
+    cost = [sum(os.times()[:4]), time.monotonic() - psutil.Process().create_time() + psutil.boot_time()]
     cost.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     with open(os.environ["AIRFLOW_HOME"] + "/costs", "a") as costs:
         print(json.dumps([context["dag"].dag_id, context["run_id"], context["ti"].task_id, cost]), file=costs)
