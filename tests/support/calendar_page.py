@@ -5,6 +5,11 @@ from playwright.sync_api import expect
 DAY_WIDTH = 20
 
 
+def box_of(locator):
+    """A redraw between finding an element and measuring it leaves it without a box, so it is found again."""
+    return next(filter(None, (locator.bounding_box() for _ in range(5))))
+
+
 class CalendarPage:
     def __init__(self, page, frame=None):
         self.page, self.frame = page, frame or page
@@ -21,7 +26,7 @@ class CalendarPage:
     def choose(self, model, first, last=None):
         """Days count from 1, the model's first."""
         self.row(model).locator(".name").hover()
-        box = self.row(model).get_by_role("img").first.bounding_box()
+        box = box_of(self.row(model).get_by_role("img").first)
         self.page.mouse.move(box["x"] + (first - 0.5) * DAY_WIDTH, box["y"] + 10)
         self.page.mouse.down()
         self.page.mouse.move(box["x"] + ((last or first) - 0.5) * DAY_WIDTH, box["y"] + 10)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from playwright.sync_api import expect
 
 from metadag.web.page import render
-from support.calendar_page import CalendarPage
+from support.calendar_page import CalendarPage, box_of
 from support.lab import Lab, ref
 from support.terminal import metadag
 
@@ -68,7 +68,7 @@ def test_no_two_states_look_alike_in_one_colour(page):
 
     for zoom in ("Days", "All"):
         page.locator("#zoom").get_by_text(zoom).click()
-        boxes = [calendar.row(f"m{index}").bounding_box() for index in range(len(states))]
+        boxes = [box_of(calendar.row(f"m{index}")) for index in range(len(states))]
         pictures = {page.screenshot(clip={**box, "x": 600, "width": 100}) for box in boxes}
         assert len(pictures) == len(states)
 
