@@ -14,7 +14,7 @@ help: ## List the targets
 demo: $(VENV)/.demo ## Load 91 days of events, run the DAG and show what it built
 	@$(BIN)/metadag demo $(ARGS)
 
-airflow: $(VENV)/.demo postgres ## Start Airflow on loopback with both examples
+airflow: $(VENV)/.dev postgres ## Start Airflow on loopback with both examples
 	@$(BIN)/python -m metadag.sandbox.examples $(ARGS)
 
 test: $(VENV)/.dev postgres chromium ## Run the tests
