@@ -20,6 +20,7 @@ from metadag.sandbox.scheduler import local_airflow
 _RECORD = """
 def record(context):
     import json, os, resource, time, psutil
+    # Counted from the boot, since psutil's creation time is off by the boot time's rounding, up to a second.
     cost = [sum(os.times()[:4]), time.monotonic() - psutil.Process().create_time() + psutil.boot_time()]
     cost.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     with open(os.environ["AIRFLOW_HOME"] + "/costs", "a") as costs:
