@@ -11,6 +11,7 @@ from airflow.timetables.base import TimeRestriction
 
 from metadag.airflow.conf import read_request
 from metadag.errors import InputError
+from metadag.execution.selection import check_request
 from metadag.planning import planner
 from metadag.planning.facts import Facts
 from metadag.planning.history import History
@@ -47,7 +48,7 @@ def planned(request, zone="UTC"):
     """What the run builds of a model that starts in 2024 and has nothing yet."""
     model = batched("a", [], start_date="2024-01-01", days_max=1000, timezone=zone)
     facts = Facts(Project("p", [model]), lambda _: History(), request)
-    planner.check_request(facts, [model])
+    check_request(facts, [model])
     return [model.batching.calendar.label(batch) for batch in planner.plan(facts, model).batches]
 
 

@@ -11,7 +11,8 @@ from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import read_request
 from metadag.airflow.duties import Duty, Scope
 from metadag.errors import InputError
-from metadag.execution.run import Run, selection
+from metadag.execution.run import Run
+from metadag.execution.selection import selection
 from metadag.execution.site import connect
 from metadag.project.nodes import Role
 from metadag.warehouse.process import interpreter_of

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from metadag.errors import GateError, InputError
+from metadag.errors import GateError
+from metadag.execution.selection import selection
 from metadag.execution.site import Site, connect
 from metadag.periods import DUSK, Spans
-from metadag.planning import planner, truth
+from metadag.planning import truth
 from metadag.planning.facts import Facts
 from metadag.planning.history import Event, History
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
-from metadag.project.problems import raise_errors
 from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session
 
@@ -91,19 +91,6 @@ class Run:
                     f"{node.name} was not built: it reads {other.name}, which is not in the warehouse. "
                     f"Run {other.name} first, or select it too."
                 )
-
-
-def selection(session: Session, request: Request, rendered: Iterable[str]) -> frozenset[str]:
-    """Checks the project and the request, without touching the warehouse, and returns the ids to run."""
-    project = session.project
-    selected = frozenset(id for id in rendered if id in project.nodes)
-    raise_errors(project.problems_for(selected))
-    if request.conf.select:
-        selected &= session.select(request.conf.select)
-        if not selected:
-            raise InputError(f"select {request.conf.select!r} matches no model, seed, snapshot or source to run.")
-    planner.check_request(Facts(project, lambda _: History(), request), project.in_order(selected))
-    return selected
 
 
 def open_run(session: Session, request: Request, rendered: Iterable[str], options: Options | None = None) -> Run:

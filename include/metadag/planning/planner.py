@@ -14,7 +14,6 @@ from metadag.planning.history import History
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
-MOST_UNITS = 200_000
 
 
 @dataclass(frozen=True)
@@ -141,23 +140,3 @@ def built_detail(facts: Facts, node: Node, span: Span) -> dict[str, Any]:
 
 def counted_units(calendar: Calendar, rows: Mapping[int, int]) -> list[tuple[int, int, int]]:
     return [(start, calendar.shift(start, 1), count) for start, count in sorted(rows.items())]
-
-
-def check_request(facts: Facts, selected: Iterable[Node]) -> None:
-    """Refuses a run that cannot mean what was asked, before anything is written."""
-    request = facts.request
-    batched = [node for node in selected if node.role is Role.BATCHED]
-    if as_of := request.conf.as_of:
-        calendars = {node.batching.calendar for node in batched} or {Calendar()}
-        if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
-            raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
-    if request.conf.has_dates and not any(request.conf.days(n.batching.calendar) & facts.due(n) for n in batched):
-        ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(facts.due(n)) or 'none yet'}" for n in batched[:5])
-        mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."
-        raise InputError(f"No selected model can build {Calendar().describe(request.conf.days(Calendar()))}. {mend}")
-    for node in batched:
-        if node.batching.grain == "hour" and (due := facts.due(node)) and (due.end - due.start) / 3600 > MOST_UNITS:
-            raise InputError(
-                f"{node.name} spans more than {MOST_UNITS:,} hours. Move meta.incrementality.start_date in "
-                f"{node.file} forward, or use a coarser grain."
-            )
