@@ -184,6 +184,15 @@ class Calendar:
             (self.floor(self.add_days(start, -before)), self.ceil(self.add_days(end, after))) for start, end in spans
         )
 
+    def with_repeats(self, spans: Spans) -> Spans:
+        """Where the spans end within an hour that the wall clock then repeats, they take in the repeat.
+
+        In a column without a zone the two hours are one, and its rows are written by the window of the second.
+        """
+        if self.grain != "hour":
+            return spans
+        return Spans((start, self.shift(end, 1) if self.local(end).fold else end) for start, end in spans)
+
     def units(self, spans: Spans) -> Iterator[Span]:
         for start, end in spans:
             while start < end:

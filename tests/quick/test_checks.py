@@ -48,6 +48,13 @@ MISTAKES = [
     (strategy(strategy="merge"), "error unrepeatable-strategy", "the key is incremental_strategy"),
     (strategy(strategy="merge", unique_key="id"), "warning strategy-key", "runs with delete+insert"),
     (strategy("append", unique_key="id"), "error unrepeatable-strategy", "would double its rows"),
+    (strategy("insert_overwrite"), "error unknown-strategy", "One batch could erase or double other days"),
+    (strategy("our_own", unique_key="id"), "error unknown-strategy", "incremental_strategy is our_own"),
+    (
+        {**node("m"), "relation_name": "r", "schema": "s", "alias": "ж" * 40},
+        "error name-too-long",
+        "takes 80 bytes, and postgres cuts a name after 63",
+    ),
     (strategy("merge"), "error unrepeatable-strategy", "merge without a unique_key"),
     (strategy("delete+insert", unique_key=[]), "error unrepeatable-strategy", "without a unique_key"),
     (node("m", **{**MICROBATCH, "unique_key": None}), "error unrepeatable-strategy", "microbatch without"),

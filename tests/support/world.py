@@ -135,7 +135,10 @@ class World:
         for event in events:
             history.apply(Event(event.kind, event.run, event.at, json.loads(json.dumps(event.detail))))
             if self.rng.random() < 0.05:
-                vars(history).update(vars(History.from_json(history.head, json.loads(json.dumps(history.to_json())))))
+                (_, summary), *rest = json.loads(json.dumps(history.summary()))
+                vars(history).update(vars(History.from_json(history.head, summary)))
+                for kind, detail in rest:
+                    history.apply(Event(kind, event.run, event.at, detail))
         self._may_crash()
 
     # The tables
@@ -146,7 +149,7 @@ class World:
     def count_rows(self, node, days=ALWAYS):
         return {row.start: 1 for row in within(self.tables[node.id], days)}
 
-    def has_rows(self, node, days):
+    def has_rows(self, node, days=ALWAYS):
         return bool(self.count_rows(node, days))
 
     def look(self, source, last, clock):
@@ -176,12 +179,13 @@ class World:
 
     # dbt
 
-    def build(self, node, window=None, full_refresh=False):
+    def build(self, node, full_refresh=False):
         self._may_crash()
-        if not window:
-            self.tables[node.id] = self._input(node, self.tables)
-            self._assert_tested(node, ALWAYS)
-            return
+        self.tables[node.id] = self._input(node, self.tables)
+        self._assert_tested(node, ALWAYS)
+
+    def build_batch(self, node, window, full_refresh, notice, by_value):
+        self._may_crash()
         days, meta = Spans([window]), node.batching
         self._assert_tested(node, meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after))
         self.builds.append((node.id, days))

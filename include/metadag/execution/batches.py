@@ -2,17 +2,19 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from metadag.errors import WarehouseError
 from metadag.execution import sources, views
 from metadag.execution.links import link_readers
+from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.execution.whole import describe, settle, turn
-from metadag.periods import DAWN, NEVER, Span, Spans
-from metadag.planning import planner, truth
+from metadag.execution.writing import StartOver, write
+from metadag.periods import DAWN, DUSK, NEVER, Spans
+from metadag.planning import assertions, planner, truth
 from metadag.planning.facts import Facts
 from metadag.planning.gate import Hold
 from metadag.project.nodes import Node
@@ -39,7 +41,7 @@ class Batch:
     label: str
     days: Spans
     earlier: Spans
-    """For an ordered model, the plan's days before these. Airflow runs mapped tasks in any order."""
+    """For a model that is built in date order, the plan's days before these. Airflow runs mapped tasks in any order."""
     certain: Spans
     planned_at: int
     """The model's newest ledger event when the plan was made."""
@@ -57,18 +59,18 @@ class Batch:
 def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
-        _reconcile(run, node)
-        run.record(node, truth.full_refresh(run.facts(), node))
+        reconcile(run, node)
+        run.record(node, [*truth.full_refresh(run.facts(), node), *truth.description(node, run.stored(node))])
     with turn(run, node, lambda facts: planner.plan(facts, node).holds) as (facts, _):
         planned = planner.plan(facts, node)
         _explain(facts, planned)
         fatal = planner.fatal(facts, node, planned.holds)
         settle(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
-            run.require_inputs(node)
+            require_inputs(run, node)
             link_readers(run, node)
             run_unit_tests(run, node)
-        planned_at = facts.history(node).head
+        planned_at, in_order = facts.history(node).head, _is_in_order(facts, node)
     for hold in fatal:
         log.error("%s", describe(node, hold))
 
@@ -80,17 +82,17 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     held = Spans.union(hold.days for hold in fatal)
     batches = []
     for days in (*shares, held) if held else shares:
-        earlier = everything & Spans.between(DAWN, days.start) if node.batching.ordered else NEVER
+        earlier = everything & Spans.between(DAWN, days.start) if in_order else NEVER
         label = node.batching.calendar.label((days.start, days.end))
         certain = (planned.certain | held) & (earlier | days)
         batches.append(Batch(label, days, earlier, certain, planned_at, run.request.clears))
-    if _is_parallel(node) and len(shares) > 1:
+    if node.batching.max_active_batches > 1 and not in_order and len(shares) > 1:
         _lead(run, node, batches[: min(len(shares), _MOST_LEADS)])
     return batches
 
 
-def _is_parallel(node: Node) -> bool:
-    return node.batching.max_active_batches > 1 and not node.batching.ordered
+def _is_in_order(facts: Facts, node: Node) -> bool:
+    return facts.is_ordered(node) or node.strategy.in_date_order
 
 
 def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
@@ -109,9 +111,11 @@ def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
 def _has_been_led(run: Run, node: Node, batch: Batch) -> bool:
     """After a clear the model may have changed, so its batches take turns."""
     request = run.request
-    if not _is_parallel(node) or request.clears != batch.clears or run.is_unbuilt(node):
+    if node.batching.max_active_batches == 1 or request.clears != batch.clears or run.is_unbuilt(node):
         return False
-    return bool(run.facts().days(node, lambda day: day.seq > batch.planned_at and day.code == node.code))
+    facts = run.facts()
+    led = facts.days(node, lambda day: day.seq > batch.planned_at and day.code == node.code)
+    return bool(led) and not _is_in_order(facts, node)
 
 
 def _explain(facts: Facts, planned: planner.Plan) -> None:
@@ -121,71 +125,72 @@ def _explain(facts: Facts, planned: planner.Plan) -> None:
     for reason, days in planned.reasons.items():
         if days:
             log.info("  %s: %s (%s)", reason, calendar.describe(days, most=50), REASONS[reason])
-
-
-def _reconcile(run: Run, node: Node) -> None:
-    run.site.ledger.forget()
-    drafts = run.discrepancies(node, run.site.ledger.read([node.key])[node.key])
-    if drafts and drafts[0][0] == "adopted":
-        log.info("%s has a table but no record. Adopting the days that have rows.", node.name)
-    elif drafts:
-        lost = node.batching.calendar.describe(Spans(drafts[0][1]["days"]))
-        log.warning("%s was dropped or cut back outside metadag. These days are missing again: %s.", node.name, lost)
-    run.record(node, drafts)
-    run.record(node, truth.links(run.facts(), node))
+    for test, days in assertions.dropped_failures(facts, node, facts.project.showing(node)).items():
+        log.warning(
+            "The test %s is gone, so its failure is dropped. %s %s is built once more, and then passes without it.",
+            *(test, node.name, calendar.describe(days)),
+        )
 
 
 def build(run: Run, node: Node, batch: Batch) -> None:
-    if not _build(run, node, batch, may_join=True):
-        _build(run, node, batch, may_join=False)
-
-
-def _build(run: Run, node: Node, batch: Batch, may_join: bool) -> bool:
-    """False if it set out beside other batches and then found that the table has to be replaced."""
+    """Builds what is still needed of the batch's days, and the later days whose rows that overwrites."""
     calendar = node.batching.calendar
     finished, held = NEVER, list[Hold]()
-    if not (jointly := may_join and _has_been_led(run, node, batch)):
+    if not (jointly := _has_been_led(run, node, batch)):
         # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
         with run.writing(node):
-            _reconcile(run, node)
+            reconcile(run, node)
+            run.record(node, truth.description(node, run.stored(node)))
+            if run.request.clears != batch.clears:
+                require_inputs(run, node)
 
     def next_days(facts: Facts) -> Spans:
         left = _still_needed(facts, node, batch) - finished
+        if not jointly:
+            left |= _overwritten(facts, node, batch) - Spans.union(hold.days for hold in held)
         return Spans([next(calendar.batches(left, planner.batch_days(facts, node)))]) if left else NEVER
 
     with views.sparing_other_views(run, node):
-        while (batch.earlier | batch.days) - finished:
+        while True:
             with turn(run, node, lambda facts: planner.gate(facts, node, next_days(facts)), jointly) as (facts, holds):
-                if jointly and facts.history(node).recreate:
-                    return False
+                if jointly and (facts.history(node).recreate or facts.is_ordered(node)):
+                    jointly = False
+                    continue
                 if not (days := next_days(facts)):
                     break
                 held += holds
                 finished |= Spans.union(hold.days for hold in holds)
-                if free := days - finished:
-                    _write(run, facts, node, free.items[0])
+                if free := days - Spans.union(hold.days for hold in holds):
+                    try:
+                        write(run, facts, node, free.items[0], jointly)
+                    except StartOver:
+                        jointly = False
+                        continue
                     finished |= Spans(free.items[:1])
+                    if not (batch.earlier | batch.days) - finished and not next_days(run.facts()):
+                        break
     if dropped := batch.days - finished:
         log.info("%s %s needs no build any more.", node.name, calendar.describe(dropped))
     settle(run.facts(), node, held)
-    return True
+
+
+def _overwritten(facts: Facts, node: Node, batch: Batch) -> Spans:
+    """The later days whose rows a batch of this run has overwritten. An ordered model's plan has them anyway."""
+    if facts.is_ordered(node):
+        return NEVER
+    run, later = facts.request.run, Spans.between(batch.days.start, DUSK) & node.batching.range
+    days = facts.history(node).days
+    return later & days.where(lambda day: day.status != "built" and day.run == run and day.write > day.seq > 0)
 
 
 def _still_needed(facts: Facts, node: Node, batch: Batch) -> Spans:
-    request = facts.request
+    request, traits = facts.request, facts.history(node).traits
+    if facts.is_ordered(node) and not node.batching.ordered and traits.ordered_since > batch.planned_at:
+        # A batch has found since that the model reads itself. The first task to learn that takes on the whole plan.
+        planned = planner.plan(facts, node)
+        batch = replace(batch, earlier=Spans(planned.batches), certain=planned.certain | batch.certain)
     # Whoever clears a task wants it done again. Otherwise a routine batch leaves what anybody built meanwhile.
     again = batch.days if request.clears > batch.clears else NEVER
     done = facts.days(node, lambda day: day.seq > batch.planned_at and (request.routine or day.run == request.run))
     unready = (facts.missing(node) | facts.stale(node)) & (batch.earlier | batch.days)
     return node.batching.calendar.widen((batch.certain - done) | unready | again)
-
-
-def _write(run: Run, facts: Facts, node: Node, window: Span) -> None:
-    days, recreate = Spans([window]), facts.history(node).recreate
-    # Taken before the build, which may read later writes but never earlier ones.
-    detail = planner.built_detail(facts, node, window)
-    run.record(node, [("began", {"days": days.items})])
-    run.site.dbt.build(node, window, recreate)
-    rows = run.site.tables.count_rows(node, days)
-    run.record(node, [("built", {**detail, "rows": planner.counted_units(node.batching.calendar, rows)})])
-    log.info("Built %s %s: %s rows.", node.name, node.batching.calendar.label(window), f"{sum(rows.values()):,}")

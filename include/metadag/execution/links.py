@@ -12,5 +12,5 @@ def link_readers(run: Run, origin: Node) -> None:
         if node.role is Role.BATCHED and origin in project.origins(node):
             # Read from the ledger itself: the facts of a table that is not yet adopted come from its rows.
             linked = run.site.ledger.read([node.key])[node.key].baseline
-            if origin.key not in linked:
+            if origin.key not in linked and not facts.history(node).refusal:
                 run.record(node, truth.links(facts, node, [origin]))

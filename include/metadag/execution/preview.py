@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
+from metadag.execution.reconcile import corrections
 from metadag.execution.run import Run
 from metadag.periods import Spans
 from metadag.planning import assertions, gate, planner, truth
 from metadag.planning.facts import Facts
-from metadag.planning.history import Event, History
+from metadag.planning.history import Draft, Event, History
 from metadag.project.nodes import Node, Role
 
 
@@ -20,14 +21,22 @@ class Preview:
         self._stored = run.facts()
 
     def facts(self) -> Facts:
-        return Facts(self._run.project, self._history, self._run.request)
+        return Facts(self._run.project, self._history, self._run.request, self._records)
+
+    def _records(self, nodes: list[Node]) -> list[History]:
+        stored = self._stored.records(nodes)
+        return [self._histories.get(node.id, record) for node, record in zip(nodes, stored, strict=True)]
 
     def _history(self, node: Node) -> History:
         if node.id not in self._histories:
             run = self._run
             history = self._histories[node.id] = deepcopy(self._stored.history(node))
-            if node.role is Role.BATCHED and not history.outside:
-                self._suppose(node, run.discrepancies(node, history))
+            if history.refusal:
+                return history
+            if node.role is Role.BATCHED:
+                record = self._stored.records([node])[0]
+                history.days = deepcopy(record.days)
+                self._suppose(node, corrections(run, self._stored, node, record))
             elif node.watch and history.look:
                 look, days = run.site.tables.look(node, history.look, run.request.clock)
                 self._suppose(node, [("loaded", {"look": look, "days": days.items})])
@@ -35,7 +44,7 @@ class Preview:
                 history.outside = False
         return self._histories[node.id]
 
-    def _suppose(self, node: Node, drafts: Iterable[truth.Draft]) -> None:
+    def _suppose(self, node: Node, drafts: Iterable[Draft]) -> None:
         request = self._run.request
         for kind, detail in list(drafts):
             self._history(node).apply(Event(kind, request.run, request.clock, detail))
@@ -48,6 +57,7 @@ class Preview:
             if node.role is Role.BATCHED:
                 self._suppose(node, truth.links(self.facts(), node))
                 self._suppose(node, truth.full_refresh(self.facts(), node))
+                self._suppose(node, truth.description(node, self._history(node)))
                 plan = planner.plan(self.facts(), node)
                 for batch in plan.batches:
                     rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]

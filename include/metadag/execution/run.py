@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from metadag.errors import GateError
+from metadag.errors import InputError
 from metadag.execution.selection import selection
 from metadag.execution.site import Site, connect
 from metadag.periods import DUSK, Spans
 from metadag.planning import truth
 from metadag.planning.facts import Facts
-from metadag.planning.history import Event, History
+from metadag.planning.history import Draft, Event, History
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
@@ -35,16 +35,50 @@ class Run:
         self.site.ledger.forget()
         known: dict[str, History] = {}
 
+        def records(nodes: list[Node]) -> list[History]:
+            stored = self.site.ledger.read(node.key for node in nodes)
+            return [stored[node.key] for node in nodes]
+
         def history(node: Node) -> History:
             if node.id not in known:
                 # Whoever asks for a node soon asks for what it reads, so one query fetches them together.
-                near = (node, *self.project.inputs(node), *self.project.origins(node))
-                stored = self.site.ledger.read(other.key for other in near)[node.key]
-                is_recorded = stored.build or stored.building or len(stored.days) or not node.is_built
-                known[node.id] = stored if is_recorded else self._observe(node, stored)
+                stored = records([node, *self.project.inputs(node), *self.project.origins(node)])[0]
+                if refusal := self.refusal(node, stored):
+                    known[node.id] = History(refusal=refusal)
+                elif stored.build or stored.building or len(stored.days) or not node.is_built:
+                    known[node.id] = stored
+                else:
+                    known[node.id] = self._observe(node, stored)
             return known[node.id]
 
-        return Facts(self.project, history, self.request)
+        return Facts(self.project, history, self.request, records)
+
+    def stored(self, node: Node) -> History:
+        """The node's record as it stands now, and nothing that its table tells."""
+        self.site.ledger.forget()
+        return self.site.ledger.read([node.key])[node.key]
+
+    def refusal(self, node: Node, stored: History) -> str | None:
+        """Why the node can be neither built nor read: its record is damaged, another's, or of other days."""
+        refusal = stored.refusal or truth.other_owner(self.project, node, stored)
+        is_refreshed = node.id in self.selected and truth.is_refreshing(self.request, node, stored)
+        if refusal or node.role is not Role.BATCHED or is_refreshed:
+            return refusal
+        refusal, earlier = truth.other_calendar(node, stored), stored.traits.date_column
+        if (refusal or earlier not in ("", node.date_column)) and self.is_unbuilt(node):
+            return None
+        if not refusal and earlier not in ("", node.date_column) and not self._holds_as_recorded(node, stored):
+            return truth.other_days(node, "date_column", earlier)
+        return refusal
+
+    def _holds_as_recorded(self, node: Node, stored: History) -> bool:
+        """So it does after its date column was only renamed."""
+        try:
+            return not stored.days.where(lambda day: day.status == "built") or not any(
+                truth.losses(stored, self.site.tables.count_rows(node))
+            )
+        except InputError:
+            return False
 
     def _observe(self, node: Node, stored: History) -> History:
         """A relation that was never recorded may exist all the same, built by plain dbt."""
@@ -55,9 +89,9 @@ class Run:
                     seen.apply(Event(kind, "", 0, detail))
             self._unrecorded[node.id] = seen
         seen = self._unrecorded[node.id]
-        return History(stored.head, seen.days, verdicts=stored.verdicts, baseline=stored.baseline, outside=seen.outside)
+        return replace(stored, days=seen.days, outside=seen.outside)
 
-    def discrepancies(self, node: Node, history: History) -> list[truth.Draft]:
+    def discrepancies(self, node: Node, history: History) -> list[Draft]:
         """The events that would make the record of a batched model agree with its table."""
         tables = self.site.tables
         # dbt replaces a view of that name with the first batch alone, so its rows count for nothing.
@@ -65,12 +99,16 @@ class Run:
             return list(truth.losses(history, None))
         if not len(history.days):
             return list(truth.adoption(node, tables.count_rows(node)))
-        newest = truth.newest_rows(history)
-        if newest is None or tables.has_rows(node, Spans.between(newest, DUSK)):
-            return []
-        return list(truth.losses(history, tables.count_rows(node)))
+        return list(truth.losses(history, tables.count_rows(node))) if self.has_lost_rows(node, history) else []
 
-    def record(self, node: Node, drafts: Iterable[truth.Draft]) -> None:
+    def has_lost_rows(self, node: Node, history: History) -> bool:
+        """Whether a table that exists lacks the newest rows that the ledger knows of."""
+        if node.role is not Role.BATCHED:
+            return node.role is Role.STORED and history.traits.has_rows and not self.site.tables.has_rows(node)
+        newest = truth.newest_rows(history)
+        return newest is not None and not self.site.tables.has_rows(node, Spans.between(newest, DUSK))
+
+    def record(self, node: Node, drafts: Iterable[Draft]) -> None:
         now = int(time.time())
         self.site.ledger.append(node.key, [Event(kind, self.request.run, now, detail) for kind, detail in drafts])
 
@@ -81,16 +119,6 @@ class Run:
 
     def is_unbuilt(self, node: Node) -> bool:
         return self.site.tables.kinds([node])[0] is None
-
-    def require_inputs(self, node: Node) -> None:
-        """The ledger hears of a dropped table only from that table's own task, which this run may not have."""
-        others = [other for other in self.project.inputs(node) if other.is_built and other.id not in self.selected]
-        for other, kind in zip(others, self.site.tables.kinds(others), strict=True):
-            if kind is None:
-                raise GateError(
-                    f"{node.name} was not built: it reads {other.name}, which is not in the warehouse. "
-                    f"Run {other.name} first, or select it too."
-                )
 
 
 def open_run(session: Session, request: Request, rendered: Iterable[str], options: Options | None = None) -> Run:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from metadag.execution.links import link_readers
 from metadag.execution.run import Run
+from metadag.planning import truth
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -14,11 +15,13 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
     """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
     for source in (node for node in nodes if node.watch):
         with run.site.lock([f"the watch on {source.key}"], []):
-            last = run.facts().history(source).look
+            facts = run.facts()
+            last = facts.history(source).look
             if last and (last["run"], last["clears"]) == (run.request.run, run.request.clears):
                 continue
             look, days = run.site.tables.look(source, last, run.request.clock)
-            run.record(source, [("loaded", {"look": {**look, "clears": run.request.clears}, "days": days.items})])
+            loaded = {"look": {**look, "clears": run.request.clears}, "days": days.items}
+            run.record(source, [*(() if last else truth.reset(facts, source)), ("loaded", loaded)])
         if days:
             link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

@@ -51,7 +51,7 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
                 run.warnings[test.name] = outcome.message
                 log.warning("The test %s warns: %s", test.name, outcome.message)
             if outcome.status == "fail":
-                pinned, whole = _pin(facts, test, outcome, windows[test])
+                pinned, whole = _pin(facts, test, outcome, outcome.seen or windows[test])
                 verdict = verdict and assertions.judge(facts, test, pinned, whole)
                 message = _describe(facts, test, outcome, NEVER if whole else pinned)
                 log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
@@ -127,7 +127,7 @@ def _describe(facts: Facts, test: Assertion, outcome: Outcome, days: Spans) -> s
         if adopted := days & facts.days(origin, lambda day: day.adopted):
             label = origin.batching.calendar.describe(adopted)
             text += f" {label} of {origin.name} was adopted, and is built again only by a run with those dates."
-        if days and not origin.replaces_window:
+        if days and origin.strategy.keys:
             text += f" The strategy of {origin.name} never removes rows, so bad rows may have to be deleted by hand."
     return text
 

@@ -5,34 +5,53 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from metadag.execution.run import Run
+from metadag.planning import gate
 from metadag.planning.facts import Facts
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
 
 
+def _is_view(node: Node) -> bool:
+    return node.role is Role.VIEW or node.is_materialized_view
+
+
 def vanished(run: Run, facts: Facts, nodes: Iterable[Node]) -> list[Node]:
-    views = [node for node in nodes if node.role is Role.VIEW and facts.history(node).build]
+    views = [node for node in nodes if _is_view(node) and facts.history(node).build]
     return [view for view, kind in zip(views, run.site.tables.kinds(views), strict=True) if kind is None]
 
 
 def restore(run: Run, views: list[Node]) -> None:
-    """No gate applies and nothing is recorded: the view shows what it would have shown."""
+    """No gate applies: a view shows what it would have shown."""
     for view in views:
         with run.writing(view):
             inputs = [node for node in run.project.inputs(view) if node.is_built]
             if run.is_unbuilt(view) and all(run.site.tables.kinds(inputs)):
                 log.info("%s was dropped along with a relation that it reads. Creating it again.", view.name)
-                run.site.dbt.build(view)
+                _recreate(run, view)
+
+
+def _recreate(run: Run, view: Node) -> None:
+    """A materialized view copies today's rows. Unless those have passed, its readers wait for its own next build."""
+    if not view.is_materialized_view:
+        run.site.dbt.build(view)
+        return
+    facts = run.facts()
+    held, detail = gate.holds(facts, view), {"code": view.code, "saw": facts.visible(view)}
+    run.record(view, [("began", {})])
+    run.site.dbt.build(view)
+    run.record(view, [] if held else [("built", detail)])
 
 
 @contextmanager
 def sparing_other_views(run: Run, node: Node) -> Iterator[None]:
     """Restores the views on the node that this run would not build again."""
     others = [view for view in run.project.views_on(node) if view.id not in run.selected]
-    present = [view for view, kind in zip(others, run.site.tables.kinds(others), strict=True) if kind]
+    # One that is gone already may have been dropped, earlier in this run, along with the node itself.
+    records, kinds = run.facts().records(others), run.site.tables.kinds(others)
+    wanted = [view for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build]
     yield
-    restore(run, present)
+    restore(run, [view for view, kind in zip(wanted, run.site.tables.kinds(wanted), strict=True) if kind is None])
 
 
 @contextmanager

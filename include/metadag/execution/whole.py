@@ -7,9 +7,10 @@ from functools import partial
 
 from metadag.errors import GateError
 from metadag.execution import sources, views
+from metadag.execution.reconcile import require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_tests, run_unit_tests
-from metadag.planning import assertions, gate, planner
+from metadag.planning import assertions, gate, planner, truth
 from metadag.planning.facts import Facts
 from metadag.project.nodes import Node, Role
 
@@ -32,15 +33,23 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         history = facts.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
         unchanged = node.code and history.build and history.build.code == node.code and not history.building
-        if if_changed and unchanged and not full_refresh and not run.is_unbuilt(node):
+        if (
+            if_changed
+            and unchanged
+            and not full_refresh
+            and not (run.is_unbuilt(node) or run.has_lost_rows(node, history))
+        ):
             log.info("%s has not changed since it was built.", node.name)
             return False
-        run.require_inputs(node)
+        require_inputs(run, node)
+        for test in assertions.dropped_tests(facts, node):
+            log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
         detail = {"code": node.code, "saw": facts.visible(node), "full_refresh": request.conf.full_refresh}
-        run.record(node, [("began", {})])
-        run.site.dbt.build(node, None, full_refresh)
-        run.record(node, [("built", detail)])
+        run.record(node, [("began", {}), *truth.description(node, history)])
+        run.site.dbt.build(node, full_refresh)
+        has_rows = node.role is Role.STORED and any(run.project.children(node)) and run.site.tables.has_rows(node)
+        run.record(node, [("built", detail), *truth.description(node, history, has_rows=has_rows)])
     log.info("Built %s.", node.name)
     return True
 

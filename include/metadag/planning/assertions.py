@@ -1,8 +1,10 @@
 """Which days a test has passed, has failed and has yet to see."""
 
+from collections.abc import Iterator
+
 from metadag.periods import ALWAYS, DUSK, NEVER, Spans
 from metadag.planning.facts import Facts, onwards
-from metadag.planning.history import Seen, Verdict
+from metadag.planning.history import History, Seen, Verdict
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
 _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
@@ -38,9 +40,16 @@ def _rewritten(facts: Facts, test: Assertion, last: Verdict) -> Spans:
     return Spans.union(_written_since(facts, subject, last.saw.get(subject.key, {})) for subject in subjects)
 
 
+def _is_redefined(test: Assertion, last: Verdict) -> bool:
+    """Whether the test has been changed since it last ran."""
+    if last.definition:
+        return last.definition != test.definition
+    return bool(last.code) and last.code.partition(" ")[2] != test.code
+
+
 def untested(facts: Facts, test: Assertion) -> Spans:
     subjects, last = facts.project.subjects(test), verdict(facts, test)
-    if last is None:
+    if last is None or _is_redefined(test, last):
         # Nothing will ever run the tests of a relation that is built elsewhere, so they cannot be waited for.
         if not any(node.is_built and not facts.history(node).outside for node in subjects):
             return NEVER
@@ -56,31 +65,66 @@ def untested(facts: Facts, test: Assertion) -> Spans:
 def failed(facts: Facts, test: Assertion) -> Spans:
     """The days that the test keeps from flowing on."""
     last = verdict(facts, test)
-    if last is None or not (last.whole or last.failed):
+    if last is None or not last.is_failure:
         return NEVER
     if last.whole:
         return ALWAYS
-    days, meta = last.failed - _rewritten(facts, test, last), facts.project.subjects(test)[0].incrementality
-    return onwards(days) if meta and meta.ordered else days
+    days, subject = last.failed - _rewritten(facts, test, last), facts.project.subjects(test)[0]
+    return onwards(days) if subject.incrementality and facts.is_ordered(subject) else days
 
 
 def suspects(facts: Facts, test: Assertion, subject: Node, origin: Node) -> Spans:
     """The days of a batched model at or above the subject that a failure is blamed on."""
     last = verdict(facts, test)
-    if last is None or not (last.whole or last.failed):
+    if last is None or not last.is_failure:
         return NEVER
+    blamed = _blamed(facts, last if subject.id == test.attached else last._replace(failed=NEVER), subject, origin)
+    return blamed - facts.written(origin, last.saw.get(subject.key, {}).get(origin.key, 0))
+
+
+def _blamed(facts: Facts, last: Verdict, subject: Node, origin: Node) -> Spans:
     calendar, built = origin.batching.calendar, facts.built(origin)
-    blamed = calendar.widen(last.failed) if subject.id == test.attached else NEVER
+    blamed = calendar.widen(last.failed)
     if last.whole and built:
         unproven = facts.written(origin, last.cleared.get(subject.key, {}).get(origin.key, 0))
         blamed |= unproven or Spans.between(calendar.floor(built.end - 1), built.end)
-    return (blamed & built) - facts.written(origin, last.saw.get(subject.key, {}).get(origin.key, 0))
+    return blamed & built
+
+
+def _left_behind(facts: Facts, history: History) -> Iterator[tuple[str, Verdict]]:
+    """The failures of tests that have since been removed or disabled, by the test's name.
+
+    A verdict without a definition is from an earlier release, under which its days passed long ago.
+    """
+    for id, last in history.verdicts.items():
+        if last.is_failure and last.definition and id not in facts.project.tests:
+            yield id.split(".")[2], last
+
+
+def dropped_failures(facts: Facts, origin: Node, subjects: list[Node]) -> dict[str, Spans]:
+    """For each test of these subjects that failed and is gone, the origin's days that are still as it saw them."""
+    found = {}
+    for subject, history in zip(subjects, facts.records(subjects), strict=True):
+        for name, last in _left_behind(facts, history):
+            seen = last.saw.get(subject.key, {}).get(origin.key, 0)
+            unchanged = facts.days(origin, lambda day, seen=seen: day.seq <= seen and not day.adopted)  # type: ignore[misc]
+            if days := _blamed(facts, last, subject, origin) & unchanged:
+                found[name] = days
+    return found
+
+
+def dropped_tests(facts: Facts, node: Node) -> list[str]:
+    """The tests that failed on an unbatched node and are gone, until it has been built again."""
+    history = facts.history(node)
+    failures = _left_behind(facts, history)
+    return [name for name, last in failures if last.saw.get(node.key, {}).get(node.key, 0) >= history.last_write]
 
 
 def to_rebuild(facts: Facts, node: Node, batch_days: int) -> Spans:
     """The days of a batched model to build again, so that a mended source heals a failure at or below it."""
-    calendar, days = node.batching.calendar, []
-    for test, subject in facts.project.tests_below(node):
+    calendar, subjects = node.batching.calendar, facts.project.showing(node)
+    days = list(dropped_failures(facts, node, subjects).values())
+    for test, subject in ((its, one) for one in subjects for its in facts.project.tests_of(one)):
         last = verdict(facts, test)
         if last and applies(facts, test) and (blamed := suspects(facts, test, subject, node)):
             first = min(calendar.ceil(calendar.add_days(blamed.end, -batch_days)), calendar.floor(blamed.end - 1))
@@ -105,11 +149,11 @@ def window(facts: Facts, test: Assertion) -> Spans | None:
         now = facts.request.now(calendar)
         newest = calendar.floor(min(now, last.today) if last and last.cleared else now)
     days = Spans.between(calendar.add_days(newest, -subject.testing.days_max), DUSK)
-    subject_code, _, test_code = (last.code if last else "").partition(" ")
-    if last is None or subject.key not in last.cleared or test_code != test.code:
-        days |= ALWAYS - Spans.union(facts.days(origin, lambda day: day.adopted) for origin in batched)
-    elif subject_code != subject.code and subject.role is not Role.BATCHED:
+    if _may_differ_anywhere(facts, subject, last):
         days = ALWAYS
+    elif last is None or subject.key not in last.cleared or _is_redefined(test, last):
+        adopted = (facts.days(origin, lambda day: day.adopted and not day.write) for origin in batched)
+        days |= ALWAYS - Spans.union(adopted)
     else:
         days |= _written_since(facts, subject, last.cleared[subject.key])
     if not batched:
@@ -117,11 +161,35 @@ def window(facts: Facts, test: Assertion) -> Spans | None:
     return calendar.widen(days | (last.failed if last else NEVER)) & ALWAYS
 
 
+def _may_differ_anywhere(facts: Facts, subject: Node, last: Verdict | None) -> bool:
+    """Whether rows of any day may have changed since the test last saw them, though no write of that day says so."""
+    if subject.is_origin:
+        return False
+    cleared = last.cleared.get(subject.key, {}) if last else {}
+    tables = [node for node in _holders(facts, subject) if node.role is Role.STORED]
+    if any(facts.history(table).last_write > cleared.get(table.key, -1) for table in tables):
+        return True
+    # A view that joins two relations need not read both day for day.
+    joined = [node for node in facts.project.inputs(subject) if not node.is_live] if subject.is_live else []
+    if len(joined) > 1 and facts.project.origins(subject):
+        return True
+    if not (last and cleared):
+        return False
+    return last.code.partition(" ")[0] != subject.code or last.views not in ("", _views(facts, subject))
+
+
+def _views(facts: Facts, subject: Node) -> str:
+    """The code of the views and ephemeral models whose SQL a query of the subject runs, as they were last built."""
+    live = [node for node in (*facts.project.inputs(subject), subject) if subject.is_live and node.is_live]
+    return " ".join(build.code if (build := facts.history(node).build) else node.code for node in live)
+
+
 def judge(facts: Facts, test: Assertion, pinned: Spans = NEVER, whole: bool = False) -> Verdict:
     """The verdict to record for a test that ran on what `facts` show."""
     subjects, last = facts.project.subjects(test), verdict(facts, test)
     saw = {subject.key: showing(facts, subject) for subject in subjects}
     if whole:
-        return (last or Verdict({}, {}, "", 0))._replace(saw=saw, failed=pinned, whole=True)
-    code = f"{subjects[0].code} {test.code}"
-    return Verdict(saw, saw, code, facts.request.now(facts.project.calendar(subjects[0])), pinned)
+        earlier = last if last and not _is_redefined(test, last) else Verdict({}, {}, "", 0)
+        return earlier._replace(saw=saw, failed=pinned, whole=True, definition=test.definition)
+    code, today = f"{subjects[0].code} {test.code}", facts.request.now(facts.project.calendar(subjects[0]))
+    return Verdict(saw, saw, code, today, pinned, False, test.definition, _views(facts, subjects[0]))

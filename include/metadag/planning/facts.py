@@ -12,9 +12,17 @@ from metadag.project.nodes import Node, Role
 class Facts:
     """One run's view of the ledger. Make a new one after the ledger has changed."""
 
-    def __init__(self, project: Project, history: Callable[[Node], History], request: Request) -> None:
+    def __init__(
+        self,
+        project: Project,
+        history: Callable[[Node], History],
+        request: Request,
+        records: Callable[[list[Node]], list[History]] | None = None,
+    ) -> None:
+        """`records` gives what the ledger alone holds of many nodes, faster than `history` would."""
         self.project = project
         self.history = history
+        self.records = records or (lambda nodes: [history(node) for node in nodes])
         self.request = request
         self._due: dict[str, int] = {}
         self._shown: dict[str, Seen] = {}
@@ -48,6 +56,11 @@ class Facts:
         """The days that are not over by now, or that read such days."""
         calendar = node.batching.calendar
         return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), DUSK)
+
+    def is_ordered(self, node: Node) -> bool:
+        """Whether each day of a batched model depends on its earlier days."""
+        reads_itself = node.reads_itself or self.history(node).traits.reads_itself is not None
+        return node.batching.ordered or (node.batching.may_be_ordered and reads_itself)
 
     def batched_origins(self, node: Node) -> list[Node]:
         return [origin for origin in self.project.origins(node) if origin.role is Role.BATCHED]
@@ -125,18 +138,21 @@ class Facts:
                 )
                 if newer:
                     stale.append(mine & self.readers_of(node, newer))
-        if meta.ordered and not by_run:
-            stale.append(self._overtaken(history))
+        if self.is_ordered(node) and not by_run:
+            # Days that were built before the model was known to read itself are left as they are.
+            known_since = history.traits.ordered_since if history.traits.reads_itself is not None else history.head
+            stale.append(self._overtaken(history, 0 if meta.ordered else known_since))
         return meta.calendar.widen(Spans.union(stale)) & meta.range
 
     @staticmethod
-    def _overtaken(history: History) -> Spans:
-        """Days that were built before an earlier day last changed."""
+    def _overtaken(history: History, since: int) -> Spans:
+        """Days that were built before an earlier day's own batch last changed it, if that was after `since`."""
         newest, spans = 0, []
         for start, end, day in history.days:
             if day.status == "built" and day.seq < newest:
                 spans.append((start, end))
-            newest = max(newest, day.write)
+            if (write := min(day.write, day.seq)) > since:
+                newest = max(newest, write)
         return Spans(spans)
 
     def lags(self, node: Node) -> bool:

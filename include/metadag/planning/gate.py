@@ -20,6 +20,9 @@ class Hold:
 
 def holds(facts: Facts, node: Node, days: Spans = ALWAYS) -> list[Hold]:
     """What keeps these days of the node from being built. Each held day is given once, with its gravest cause."""
+    for other in (node, *facts.project.inputs(node), *facts.project.origins(node)):
+        if refusal := facts.history(other).refusal:
+            return [Hold(days, "blocked", refusal)]
     waits = _first_causes(_waits(facts, node), days)
     # A batched day far from the failure is free. One that waits for an upstream which is itself blocked is not.
     exposed = Spans.union(hold.days for hold in waits) if node.role is Role.BATCHED else days
@@ -77,6 +80,8 @@ def _waits(facts: Facts, node: Node) -> Iterator[Hold]:
                 yield Hold(ALWAYS, "unbuilt", f"{upstream.name} has not been built")
         elif upstream.is_built and facts.history(upstream).building:
             yield Hold(ALWAYS, "unbuilt", f"the last build of {upstream.name} did not finish")
+        elif upstream.role is Role.STORED and (gone := assertions.dropped_tests(facts, upstream)):
+            yield Hold(ALWAYS, "unbuilt", f"{upstream.name} has not been built since its test {gone[0]} failed")
     for origin in facts.batched_origins(node):
         for state, days in _unready(facts, node, origin):
             yield Hold(facts.readers_of(node, days), "unbuilt", f"days of {origin.name} that it reads are {state}")
@@ -93,6 +98,10 @@ def _waits(facts: Facts, node: Node) -> Iterator[Hold]:
 def _unready(facts: Facts, node: Node, origin: Node) -> Iterator[tuple[str, Spans]]:
     meta, days = origin.batching, facts.history(origin).days
     yield "half-written", days.where(lambda day: day.status == "writing") & meta.range
+    read = [other for other in facts.project.inputs(node) if other is not origin and not other.is_origin]
+    subjects = [origin, *(other for other in read if origin in facts.project.origins(other))]
+    for test, dropped in assertions.dropped_failures(facts, origin, subjects).items():
+        yield f"as they were when the test {test} failed", dropped
     if node.role is not Role.BATCHED:
         yield "missing", days.where(lambda day: day.status == "lost") & facts.due(origin)
         return

@@ -40,10 +40,10 @@ def plan(facts: Facts, node: Node) -> Plan:
     reasons: dict[str, Spans] = {}
     wanted = NEVER
     for reason, days in _needs(facts, node):
-        reasons[reason] = (meta.calendar.widen(days) & due) - wanted
+        reasons[reason] = (meta.calendar.with_repeats(meta.calendar.widen(days)) & due) - wanted
         wanted |= reasons[reason]
     certain = wanted
-    if meta.ordered and not facts.request.backfill:
+    if facts.is_ordered(node) and not facts.request.backfill:
         # An empty day that stays empty changes nothing, so what follows it is not certain to be needed.
         later = (facts.built(node) & due & onwards(wanted)) - wanted
         certain |= later & onwards(wanted - reasons.get("empty", NEVER))
@@ -78,7 +78,7 @@ def _needs(facts: Facts, node: Node) -> Iterator[tuple[str, Spans]]:
         # Provisional days older than the lookback are those that an outage made it miss.
         yield "lookback", _recent(facts, node, meta.lookback + 1) | facts.days(node, lambda day: day.provisional)
     since = calendar.add_days(calendar.floor(request.now(calendar)), -meta.retry_empty_days)
-    recent = facts.days(node, lambda day: not day.rows) & Spans.between(calendar.ceil(since), DUSK)
+    recent = facts.days(node, lambda day: day.came_out_empty) & Spans.between(calendar.ceil(since), DUSK)
     yield "empty", recent | _empty_at_the_end(facts.history(node))
 
 
@@ -89,7 +89,7 @@ def _empty_at_the_end(history: History) -> Spans:
     """
     spans, first_seq, runs = [], history.head + 1, set()
     for start, end, day in reversed(history.days.pieces):
-        if day.rows:
+        if not day.came_out_empty:
             first_seq = min(first_seq, day.seq)
             runs.add(day.run)
         elif day.status == "built" and day.seq < first_seq and day.run not in runs:
@@ -107,7 +107,7 @@ def gate(facts: Facts, node: Node, days: Spans) -> list[Hold]:
     if not days:
         return []
     held = holds(facts, node, days)
-    if node.batching.ordered:
+    if facts.is_ordered(node):
         gaps = (facts.missing(node) | facts.stale(node)) - days
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:

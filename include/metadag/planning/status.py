@@ -66,6 +66,8 @@ def _batched(facts: Facts, node: Node) -> Layers:
     built, tests = facts.built(node) & node.batching.range, facts.project.tests_of(node)
     missing, stale = facts.missing(node) & (facts.due(node) | built), facts.stale(node)
     causes = {f"the test {test.name} failed": assertions.suspects(facts, test, node, node) & built for test in tests}
+    for test, days in assertions.dropped_failures(facts, node, [node]).items():
+        causes[f"the test {test} failed, and is gone: the next routine run builds these days once more"] = days
     states = {
         "missing": missing,
         "failed": Spans.union(causes.values()),

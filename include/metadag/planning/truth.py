@@ -1,16 +1,14 @@
 """Bringing the ledger into line with what a batched model's table really holds."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
-from metadag.periods import ALWAYS, Spans
+from metadag.periods import ALWAYS, DAWN, Spans
 from metadag.planning.facts import Facts
-from metadag.planning.history import EventKind, History
+from metadag.planning.history import Draft, History
 from metadag.planning.planner import counted_units
+from metadag.planning.request import Request
+from metadag.project.graph import Project
 from metadag.project.nodes import Node
-
-Draft = tuple[EventKind, Mapping[str, Any]]
-"""An event before it has a run and a time."""
 
 
 def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Draft]:
@@ -37,11 +35,82 @@ def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Draft]:
         yield "lost", {"days": days.items}
 
 
-def full_refresh(facts: Facts, node: Node) -> Iterator[Draft]:
+def is_refreshing(request: Request, node: Node, history: History) -> bool:
     """Once for each run that asks, however often its tasks are retried or cleared."""
-    request, history = facts.request, facts.history(node)
-    if request.conf.full_refresh and node.may_full_refresh and request.run not in history.refreshed_by:
+    return request.conf.full_refresh and node.may_full_refresh and request.run not in history.refreshed_by
+
+
+def full_refresh(facts: Facts, node: Node) -> Iterator[Draft]:
+    """Begins a full refresh, or takes up one that never replaced the table, whatever was built into it since."""
+    history = facts.history(node)
+    if is_refreshing(facts.request, node, history):
         yield "lost", {"days": (history.days.where(lambda _: True) & ALWAYS).items, "full_refresh": True}
+    elif history.recreate and facts.request.routine and (built := facts.built(node)):
+        yield "lost", {"days": built.items}
+
+
+def description(node: Node, history: History, **found: object) -> Iterator[Draft]:
+    """Records what the node is built as, where the record differs."""
+    traits: dict[str, object] = {"package": node.package, **found}
+    if meta := node.incrementality:
+        traits |= {"grain": meta.grain, "timezone": meta.timezone, "date_column": meta.date_column}
+        traits |= {"reads_itself": node.code} if node.reads_itself else {}
+    if new := {key: value for key, value in traits.items() if getattr(history.traits, key) != value}:
+        yield "described", new
+
+
+def other_owner(project: Project, node: Node, history: History) -> str | None:
+    """Why the node may not write its relation, if another dbt project builds that."""
+    owner = history.traits.package
+    if owner in ("", node.package, project.former_name):
+        return None
+    return (
+        f"the dbt project {owner} builds {node.key}, and so does {node.name} of the project {node.package} "
+        f"({node.file}). Give one of them another schema or alias. If {node.package} is {owner} under a new name, or "
+        f"takes the table over, set the var metadag_former_project to {owner} until each model has run"
+    )
+
+
+def other_calendar(node: Node, history: History) -> str | None:
+    """Why the recorded days cannot be used, if they were cut by another grain or time zone."""
+    meta, traits = node.batching, history.traits
+    if (traits.grain, traits.timezone) == (meta.grain, meta.timezone):
+        return None
+    calendar, built = meta.calendar, [piece for piece in history.days if piece[2].status == "built"]
+    if built and not traits.grain:
+        # Earlier releases recorded no calendar, and let it change. Their newest build tells the last one.
+        newest = max(day.seq for _, _, day in built)
+        built = [piece for piece in built if piece[2].seq == newest]
+    if all(
+        calendar.floor(start) == start and end == (calendar.shift(start, 1) if day.rows else calendar.floor(end))
+        for start, end, day in built
+    ):
+        return None
+    key = "grain" if traits.grain != meta.grain else "timezone"
+    return other_days(node, key, getattr(traits, key)) if traits.grain else other_days(node, "grain or timezone", "")
+
+
+def other_days(node: Node, key: str, earlier: str) -> str:
+    """The refusal for a changed key that decides which day a row belongs to."""
+    rebuild = f"run {node.name} with full_refresh" if node.may_full_refresh else "drop its table"
+    return (
+        f"meta.incrementality.{key} of {node.name} ({node.file}) has changed since its days were built, so they no "
+        f"longer fit. Put it back{f' to {earlier}' if earlier else ''}, or {rebuild} to build its history again"
+    )
+
+
+def reset(facts: Facts, origin: Node) -> Iterator[Draft]:
+    """For a model whose record was deleted: its events go on after all that its readers have seen of the old one."""
+    seen = [0]
+    for history in facts.records(facts.project.readers(origin)):
+        views = [history.baseline, history.announced_saw, history.build.saw if history.build else {}]
+        views += [day.saw for _, _, day in history.days]
+        views += [view for verdict in history.verdicts.values() for view in verdict.saw.values()]
+        seen += [view.get(origin.key, 0) for view in views]
+    if max(seen):
+        until = facts.project.calendar(origin).ceil(facts.request.clock)
+        days = origin.batching.range & Spans.between(DAWN, until) if origin.incrementality else Spans()
+        yield "lost", {"days": days.items, "written": True, "after": max(seen)}
 
 
 def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Draft]:

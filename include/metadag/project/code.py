@@ -13,6 +13,10 @@ _WINDOW = re.compile(
     r"""metadag_window|var\(\s*['"](start_date|days_max)['"]|\bmetadag\.(\w+_date_condition|window_)"""
 )
 _IF_INCREMENTAL = re.compile(r"\{%-?\s*if\s+is_incremental\(\)\s*-?%\}.*?\{%-?\s*(endif|else|elif)", re.DOTALL)
+_COMMENT = re.compile(r"\{#.*?#\}|--[^\n]*|/\*.*?\*/", re.DOTALL)
+_FROM_THIS = re.compile(r"\b(from|join)\s+\{\{-?\s*this\s*-?\}\}", re.IGNORECASE)
+_OTHER_BLOCK = re.compile(r"\{%-?\s*(if\s+(?!is_incremental\(\)\s*-?%)|elif|else|for|macro|call|raw|set\s+\w+\s*-?%)")
+_WRITE = r"\b(delete\s+from|update|insert\s+into|merge\s+into|truncate(\s+table)?)\s+(\{\{|['\"]\s*~|\S*\bNAME\b)"
 _WITHOUT_VARS = {"config", "target", "env_var", "this"}
 _REACHES_VARS = re.compile(r"\b(var|context|builtins|dispatch|render|invocation_args_dict)\b|\bmetadag\.")
 _JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
@@ -24,17 +28,38 @@ class Code:
     def __init__(self, raw: Mapping[str, Any], macros: Mapping[str, Any]) -> None:
         self.sql: str = raw.get("raw_code") or ""
         self._seed = raw["checksum"]["checksum"] if raw["resource_type"] == "seed" and "checksum" in raw else ""
-        self._hooks = str([raw["config"].get("pre-hook"), raw["config"].get("post-hook")]).replace("\\", "")
+        hooks = [hook for key in ("pre-hook", "post-hook") for hook in raw["config"].get(key) or ()]
+        self._hooks = "\n".join(hook["sql"] if isinstance(hook, Mapping) else str(hook) for hook in hooks)
         unrendered = raw.get("unrendered_config") or {}
         self._settings = json.dumps([v for key, v in unrendered.items() if "hook" not in key]).replace("\\", "")
         self._all_macros = macros
         self._macros = _reachable(raw.get("depends_on", {}).get("macros") or (), macros)
+        self._name: str = raw.get("alias") or raw["name"]
         self._own = f"macro.{raw.get('package_name')}."
 
     def digest(self, *settings: object) -> str:
         own = [sql for id, sql in sorted(self._macros.items()) if id.startswith(self._own)]
         text = " ".join([self.sql, self._seed, *own, *(json.dumps(value, sort_keys=True) for value in settings)])
         return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
+
+    def full_digest(self, project_vars: Mapping[str, Any], *settings: object) -> str:
+        """Also of the packages' macros, and of the values of the vars that any of it names."""
+        macros = [" ".join(sql.split()) for _, sql in sorted(self._macros.items())]
+        names = re.findall(r"""\bvar\(\s*\\?['"](\w+)""", " ".join([self.sql, *macros, json.dumps(settings)]))
+        scopes = [project_vars, *(scope for _, scope in sorted(project_vars.items()) if isinstance(scope, Mapping))]
+        values = [[name, scope[name]] for name in sorted(set(names)) for scope in scopes if name in scope]
+        return self.digest(macros, values, *settings)
+
+    def reads_this(self) -> bool:
+        """Whether its SQL is sure to select from its own table once that exists."""
+        sql = _COMMENT.sub(" ", self.sql)
+        return bool(_FROM_THIS.search(sql)) and not _OTHER_BLOCK.search(sql)
+
+    def hooks_write(self) -> bool:
+        """Whether a hook, or a macro that one calls, may change rows of the node's table."""
+        called = [id for id in self._macros if re.search(rf"\b{re.escape(id.rpartition('.')[2])}\s*\(", self._hooks)]
+        texts = (self._hooks, *_reachable(called, self._all_macros).values())
+        return any(re.search(_WRITE.replace("NAME", re.escape(self._name)), text, re.IGNORECASE) for text in texts)
 
     def uses_window(self) -> bool:
         return any(_WINDOW.search(text) for text in (self.sql, self._hooks, *self._macros.values()))

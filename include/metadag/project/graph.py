@@ -1,7 +1,7 @@
 """The project as a graph: who reads whom, and which tests stand between them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from graphlib import TopologicalSorter
 
@@ -21,10 +21,12 @@ class Project:
         tests: Iterable[Assertion] = (),
         unit_tests: Iterable[UnitTest] = (),
         problems: Iterable[Problem] = (),
+        former_name: str = "",
     ) -> None:
+        """`former_name` is that of a project whose relations this one takes over."""
         by_id = {node.id: node for node in nodes}
         order = TopologicalSorter({id: by_id[id].parents for id in sorted(by_id)}).static_order()
-        self.name = name
+        self.name, self.former_name = name, former_name
         self.nodes = {id: by_id[id] for id in order}
         self.tests = {test.id: test for test in sorted(tests, key=lambda test: test.id)}
         self.unit_tests = list(unit_tests)
@@ -64,9 +66,26 @@ class Project:
         return self.ancestors(node, through=lambda parent: parent.is_live)
 
     def views_on(self, node: Node) -> list[Node]:
-        """The views that read the node, directly or through other views."""
-        below = _reach([node.id], lambda id: [child.id for child in self.children(self.nodes[id]) if child.is_live])
-        return [view for view in self.in_order(below - {node.id}) if view.role is Role.VIEW]
+        """The views and materialized views that read the node, directly or through others."""
+        below = self.descendants(node, through=lambda child: child.is_live or child.is_materialized_view)
+        return [view for view in below if view.role is Role.VIEW or view.is_materialized_view]
+
+    def descendants(self, node: Node, through: Callable[[Node], bool]) -> list[Node]:
+        """Parents first. The walk includes, but does not go past, nodes that `through` rejects."""
+
+        def below(id: str) -> list[str]:
+            return [child.id for child in self.children(self.nodes[id]) if id == node.id or through(self.nodes[id])]
+
+        return self.in_order(_reach(below(node.id), below))
+
+    def readers(self, origin: Node) -> list[Node]:
+        """The nodes that follow the writes of a batched model or source: down to the nearest batched models."""
+        return self.descendants(origin, through=lambda child: not child.is_origin)
+
+    def day_column(self, node: Node) -> str | None:
+        """The name of the column by which the writes that the node shows are recorded, if they have one in common."""
+        names = {origin.date_column for origin in self.shown_origins(node)}
+        return names.pop() if len(names) == 1 else None
 
     def origins(self, node: Node) -> list[Node]:
         """The nearest batched models and watched sources above the node."""
@@ -80,7 +99,7 @@ class Project:
         """Its own; else the one that its origins, or for a source its readers, have in common."""
         if node.incrementality:
             return node.incrementality.calendar
-        peers = self._readers(node) if node.role is Role.SOURCE else self.origins(node)
+        peers = [r for r in self.readers(node) if r.incrementality] if node.role is Role.SOURCE else self.origins(node)
         calendars = {self.calendar(peer) for peer in peers}
         zones = {calendar.timezone for calendar in calendars}
         hourly = any(calendar.grain == "hour" for calendar in calendars)
@@ -111,10 +130,9 @@ class Project:
         ids = {test for id in _reach([node.id], views_above) for test in self._waits.get(id, ())}
         return [self.tests[id] for id in sorted(ids)]
 
-    def tests_below(self, node: Node) -> Iterator[tuple[Assertion, Node]]:
-        """Each test and subject whose failure may come from this batched model's days."""
-        below = _reach([node.id], lambda id: [c.id for c in self.children(self.nodes[id]) if not c.is_origin])
-        return ((test, subject) for subject in self.in_order(below) for test in self.tests_of(subject))
+    def showing(self, node: Node) -> list[Node]:
+        """A batched model and the unbatched nodes below it: those whose failed tests may come from its days."""
+        return [node, *(reader for reader in self.readers(node) if not reader.is_origin)]
 
     @cached_property
     def named_tests(self) -> frozenset[str]:
@@ -126,12 +144,6 @@ class Project:
         """Those of these nodes and of what they read. A mistake elsewhere in the project cannot harm them."""
         names = {self.nodes[id].name for id in _reach(ids, lambda id: self.nodes[id].parents)}
         return [problem for problem in self.problems if problem.model in names]
-
-    def _readers(self, source: Node) -> list[Node]:
-        def below(id: str) -> list[str]:
-            return [] if self.nodes[id].incrementality else [child.id for child in self.children(self.nodes[id])]
-
-        return [node for node in self.in_order(_reach([source.id], below)) if node.incrementality]
 
     def _find_subjects(self, test: Assertion) -> list[Node]:
         parents = set(test.parents)

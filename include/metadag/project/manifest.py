@@ -12,6 +12,7 @@ from metadag.project.graph import Project
 from metadag.project.meta import Block, Freshness, Incrementality, Testing, Watch, read_block, report_near_misses
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
 from metadag.project.problems import Level, Problem, Report
+from metadag.project.strategy import check_repeatable, read_strategy
 from metadag.spelling import is_blank, is_on, near_miss, read_word
 
 Raw = Mapping[str, Any]
@@ -50,11 +51,18 @@ def load_manifest(path: Readable) -> Raw:
     return manifest
 
 
-def read_project(manifest: Raw, home_database: str | None = None, to_run: bool = True) -> Project:
+def read_project(
+    manifest: Raw,
+    home_database: str | None = None,
+    to_run: bool = True,
+    project_vars: Mapping[str, Any] = {},
+    former_name: str = "",
+) -> Project:
     """Problems are collected on the project, not raised.
 
     Ledger keys leave out `home_database`, the ledger's own, so that a copy of the database keeps its record.
     Without `to_run`, it leaves out what only a running task needs and is slow to find: the digests of code.
+    `project_vars` are those of dbt_project.yml.
     """
     everything = {**manifest.get("sources", {}), **manifest["nodes"]}
     raws = {id: r for id, r in everything.items() if r["resource_type"] in ("model", "seed", "snapshot", "source")}
@@ -67,8 +75,8 @@ def read_project(manifest: Raw, home_database: str | None = None, to_run: bool =
         for id, raw in manifest.get("unit_tests", {}).items()
         if raw["config"].get("enabled", True) and raw["depends_on"]["nodes"]
     ]
-    tests = _read_tests(everything, raws, manifest["macros"], to_run)
-    project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems)
+    tests = _read_tests(everything, raws, manifest["macros"], to_run, project_vars)
+    project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems, former_name)
     for node in project.nodes.values():
         rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
     return project
@@ -125,12 +133,15 @@ def _read_node(
 
     code = Code(raw, manifest["macros"]) if to_run else None
     adapter = manifest["metadata"].get("adapter_type")
-    strategy = rules.effective_strategy(config, adapter)
+    strategy = read_strategy(config, adapter)
     if incrementality or (typed and materialized == "incremental"):
-        rules.check_repeatable(config, strategy, adapter, report)
+        check_repeatable(config, strategy, adapter, report)
     if incrementality:
-        rules.check_parallel(incrementality, strategy, adapter, report)
+        rules.check_parallel(incrementality, strategy.name, adapter, report)
     relation = _read_relation(raw)
+    if relation and resource != "source":
+        rules.check_names(relation, adapter, report)
+    batched_code = code if incrementality else None
     block = incrementality or watch
     roles = {"view": Role.VIEW, "ephemeral": Role.EPHEMERAL}
     return Node(
@@ -154,9 +165,13 @@ def _read_node(
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
         microbatch=microbatch,
-        replaces_window=strategy in ("replace_window", "insert_overwrite"),
+        strategy=strategy,
+        reads_itself=bool(batched_code and batched_code.reads_this()),
+        hooks_write=bool(batched_code and batched_code.hooks_write()),
+        loads_all_at_first=bool(batched_code and batched_code.skips_window_at_first()),
+        is_materialized_view=materialized == "materialized_view",
         may_full_refresh=config.get("full_refresh") is not False,
-        parses_window=bool(incrementality and code and code.parses_window()),
+        parses_window=bool(batched_code and batched_code.parses_window()),
         maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
         revisit_after=rules.revisit_date(raw),
     )
@@ -238,7 +253,7 @@ def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) 
     return prefix + ".".join(map(str, [*database, relation.schema, relation.identifier]))
 
 
-def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool) -> Iterator[Assertion]:
+def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_vars: Raw) -> Iterator[Assertion]:
     for id, raw in everything.items():
         config = raw["config"]
         if raw["resource_type"] == "source" and _has_freshness(raw):
@@ -253,6 +268,9 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool) -> Itera
         limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
         attached = raw.get("attached_node") or _tested_source(generic, parents, nodes)
         tested = nodes.get(attached or "")
+        code, settings = Code(raw, macros) if to_run else None, list(_test_settings(raw, tested)) if tested else []
+        limiting = [config.get(key) for key in ("where", "severity", "error_if", "warn_if", "fail_calc", "limit")]
+        freshness = rules.meta_of(tested).get("testing") if tested and kind is Kind.DATA_FRESHNESS else None
         yield Assertion(
             id=id,
             name=raw["name"],
@@ -262,7 +280,9 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool) -> Itera
             column=generic.get("kwargs", {}).get("column_name"),
             where=config.get("where"),
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
-            code=Code(raw, macros).digest(*_test_settings(raw, tested)) if tested and to_run else "",
+            code=code.digest(*settings) if code and tested else "",
+            definition=code.full_digest(project_vars, settings, limiting, kind.name, freshness) if code else "",
+            generic=generic.get("name"),
         )
 
 

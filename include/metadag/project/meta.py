@@ -82,7 +82,7 @@ class Incrementality(Block):
     reads_days_after: Days = 0
     """Day D reads its upstreams up to D plus this."""
     ordered: Switch = False
-    """Day D depends on this model's own earlier days."""
+    """Day D depends on this model's own earlier days. Without this key, it does if its SQL reads its own table."""
     max_active_batches: Annotated[int, Field(ge=1, le=1024), BeforeValidator(read_count)] = 1
     """Batches of this model that may run at once."""
     grain: Unit = "day"
@@ -93,6 +93,11 @@ class Incrementality(Block):
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar(self.grain, self.timezone)
+
+    @property
+    def may_be_ordered(self) -> bool:
+        """False only where the meta says `ordered: false`."""
+        return self.ordered or "ordered" not in self.model_fields_set
 
     @cached_property
     def range(self) -> Spans:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from metadag.project.meta import Incrementality, Testing, Watch
+from metadag.project.strategy import Strategy
 
 
 class Role(Enum):
@@ -50,7 +51,14 @@ class Node:
     date_column: str = "date"
     wait_for_tests: Literal["all"] | tuple[str, ...] = "all"
     microbatch: bool = False
-    replaces_window: bool = False
+    strategy: Strategy = field(default_factory=Strategy)
+    reads_itself: bool = False
+    """Its SQL plainly reads its own table. Where it does so less plainly, a batch finds that out."""
+    hooks_write: bool = False
+    """A hook of it may insert, update or delete rows of its table."""
+    loads_all_at_first: bool = False
+    """Its SQL reads the window only once its table exists."""
+    is_materialized_view: bool = False
     may_full_refresh: bool = True
     parses_window: bool = False
     """Its config is computed from the window vars, so a parse made without them is wrong for it."""
@@ -66,6 +74,11 @@ class Node:
     def table(self) -> Relation:
         assert self.relation, f"{self.name} has no relation"
         return self.relation
+
+    @property
+    def package(self) -> str:
+        """The dbt project or package that defines it."""
+        return self.id.partition(".")[2].partition(".")[0]
 
     @property
     def is_origin(self) -> bool:
@@ -109,7 +122,11 @@ class Assertion:
     has_threshold: bool = False
     """It tolerates some failing rows, so counting fewer would weaken it."""
     code: str = ""
-    """A digest of what it asserts."""
+    """A digest of a generic test's SQL and arguments, which is all that verdicts without a `definition` hold."""
+    definition: str = ""
+    """A digest of all that decides whether it passes: its SQL, macros, config and the project's vars that it names."""
+    generic: str | None = None
+    """The name of its generic test."""
 
     @property
     def is_freshness(self) -> bool:

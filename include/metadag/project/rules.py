@@ -1,6 +1,5 @@
 """Mistakes that valid keys can still make. docs/checks.md lists the codes."""
 
-import re
 from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
@@ -8,55 +7,30 @@ from typing import Any
 from metadag.project.code import Code
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
-from metadag.project.nodes import Node, Role
+from metadag.project.nodes import Node, Relation, Role
 from metadag.project.problems import Problem, Report
 from metadag.project.schedule import read_schedule
 from metadag.spelling import is_blank, is_on, read_moment
 
 Raw = Mapping[str, Any]
 
-_CLOCK = re.compile(
-    r"\b(current_date|current_timestamp|localtimestamp|sysdate|run_started_at|(now|getdate|today)\s*\()", re.IGNORECASE
-)
-_DEFAULT_STRATEGY = {"snowflake": "merge", "bigquery": "merge", "databricks": "merge", "athena": "insert_overwrite"}
-_REPEATABLE = "Use incremental_strategy: replace_window, or merge or delete+insert with a unique_key."
+_MOST_NAME_BYTES = {"postgres": 63}
 
 
 def meta_of(raw: Raw) -> Raw:
     return {**(raw.get("source_meta") or {}), **(raw.get("meta") or {}), **(raw["config"].get("meta") or {})}
 
 
-def effective_strategy(config: Raw, adapter: str | None) -> str:
-    chosen = config.get("incremental_strategy")
-    if chosen not in (None, "default"):
-        return str(chosen)
-    if adapter in _DEFAULT_STRATEGY:
-        return _DEFAULT_STRATEGY[adapter]
-    return "delete+insert" if config.get("unique_key") and adapter not in ("trino", "spark") else "append"
-
-
-def check_repeatable(config: Raw, strategy: str, adapter: str | None, report: Report) -> None:
-    """A batch may run twice: a crash can fall between the data and its record."""
-    typo = ""
-    if config.get("strategy") and not config.get("incremental_strategy"):
-        typo = f"dbt ignores `strategy: {config['strategy']}` on a model; the key is incremental_strategy. "
-    needs_key = strategy in ("merge", "delete+insert") or (strategy == "microbatch" and adapter == "postgres")
-    if strategy == "append" or (needs_key and not config.get("unique_key")):
-        how = "append" if strategy == "append" else f"{strategy} without a unique_key"
-        message = f"{typo}The strategy is {how}, so a batch that runs twice would double its rows. {_REPEATABLE}"
-        report("error", "unrepeatable-strategy", message)
-    elif typo:
-        report("warning", "strategy-key", f"{typo}The model runs with {strategy}.")
-    if clock := _CLOCK.search(str(config.get("incremental_predicates") or config.get("predicates") or "")):
-        report(
-            "error",
-            "clock-predicate",
-            f"incremental_predicates read the clock ({clock[0].rstrip('( ')}), so a batch of older days would not "
-            "find its rows and would insert them again. Bound them by the window instead.",
-        )
-    if config.get("full_refresh") is True:
-        message = "full_refresh: true would make each batch erase the others. Remove it, and use the conf full_refresh."
-        report("error", "always-full-refresh", message)
+def check_names(relation: Relation, adapter: str | None, report: Report) -> None:
+    """dbt counts a name's letters, and the warehouse its bytes."""
+    most = _MOST_NAME_BYTES.get(adapter or "")
+    for key, name in (("schema", relation.schema), ("alias", relation.identifier)):
+        if most and len(name.encode()) > most:
+            message = (
+                f"Its {key} {name} takes {len(name.encode())} bytes, and {adapter} cuts a name after {most}. "
+                f"Give the model a shorter {key}."
+            )
+            report("error", "name-too-long", message)
 
 
 def check_parallel(block: Incrementality, strategy: str, adapter: str | None, report: Report) -> None:

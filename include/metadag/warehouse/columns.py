@@ -4,9 +4,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from metadag.periods import Calendar, Spans, is_bound
+from metadag.periods import Calendar, Span, Spans, is_bound
+from metadag.warehouse.dialects import Dialect
 
 TimeType = Literal["date", "timestamp", "timestamptz"]
+
+REAL_DAYS = Spans([(int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1899, 2901))])
+"""Placeholders such as 0001-01-01 and 9999-12-31 are no days, and calendar arithmetic overflows on them."""
+_QUARTER_HOUR = 900
 
 
 def time_type(reported: str) -> TimeType | None:
@@ -24,8 +29,10 @@ class TimeColumn:
     """A date, or a timestamp without a zone, holds the wall clock of the calendar's zone."""
 
     name: str
+    """As SQL."""
     type: TimeType
     calendar: Calendar
+    dialect: Dialect
 
     def literal(self, moment: datetime) -> str:
         if self.type == "timestamptz":
@@ -48,24 +55,43 @@ class TimeColumn:
         return f"({' or '.join(terms) or '1 = 0'})"
 
     @property
+    def epoch(self) -> str:
+        return self.dialect.epoch(self.name, self.type == "timestamptz")
+
+    @property
     def bucket(self) -> str:
         """An expression whose every value lies in one unit. `unit_of` says in which."""
         if self.type == "date":
             return self.name
-        if self.calendar.grain != "hour":
-            zone = f" at time zone '{self.calendar.timezone}'" if self.type == "timestamptz" else ""
-            return f"cast({self.name}{zone} as date)"
-        if self.type == "timestamp":
-            return f"date_trunc('hour', {self.name})"
-        on_utc_hours = self.calendar.floor(_ANY_UTC_HOUR) == _ANY_UTC_HOUR
-        return f"date_trunc('{'hour' if on_utc_hours else 'minute'}', {self.name} at time zone 'UTC')"
+        if self.type == "timestamptz":
+            # A warehouse reads some zone names in its own way, such as CET without summer time. So it only counts
+            # quarters of an hour, on which every zone's days and hours begin.
+            is_utc = self.calendar.timezone == "UTC" and self.calendar.grain != "hour"
+            size = 24 * 3600 if is_utc else _QUARTER_HOUR
+            return f"cast(floor({self.epoch} / {size}) as bigint) * {size}"
+        return f"date_trunc('hour', {self.name})" if self.calendar.grain == "hour" else f"cast({self.name} as date)"
 
-    def unit_of(self, bucket: str) -> int:
+    def label(self, bucket: int | str) -> str:
+        """The date, or for hours the time, that a bucket or a label lies in. Such labels are stored in the ledger."""
+        if self.type != "timestamptz" or (isinstance(bucket, str) and self.calendar.grain != "hour"):
+            return str(bucket)
+        at = bucket if isinstance(bucket, int) else int(datetime.fromisoformat(bucket).replace(tzinfo=UTC).timestamp())
+        if self.calendar.grain == "hour":
+            return datetime.fromtimestamp(self.calendar.floor(at), UTC).strftime("%Y-%m-%d %H:%M:%S")
+        return self.calendar.local(at).date().isoformat()
+
+    def unit_of(self, bucket: int | str) -> int:
+        """The start of the unit that holds a bucket or a label."""
+        if isinstance(bucket, int):
+            return self.calendar.floor(bucket)
         moment = datetime.fromisoformat(bucket)
         if self.type == "timestamptz" and self.calendar.grain == "hour":
             return self.calendar.floor(int(moment.replace(tzinfo=UTC).timestamp()))
         # A wall-clock hour that occurs twice is written by the second one's window.
         return self.calendar.floor(self.calendar.instant(moment.replace(fold=int(self.calendar.grain == "hour"))))
 
-
-_ANY_UTC_HOUR = int(datetime(2020, 1, 1, tzinfo=UTC).timestamp())
+    def span_of(self, bucket: int | str) -> Span:
+        """The time that a bucket's rows may stand for: their unit, and for a date at least its whole day."""
+        is_coarser = self.type == "date" and self.calendar.grain == "hour"
+        start = self.unit_of(bucket)
+        return start, self.calendar.add_days(start, 1) if is_coarser else self.calendar.shift(start, 1)

@@ -15,12 +15,14 @@ import re
 import sqlite3
 import sys
 import tempfile
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,7 @@ from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import jinja
 from dbt_common.context import set_invocation_context
 from dbt_common.events.event_manager_client import cleanup_event_logger
+from dbt_common.exceptions import DbtRuntimeError
 
 from dbt import mp_context
 
@@ -145,8 +148,11 @@ class _Graph(Mapping[str, Any]):
 class Dbt:
     """One project and target: a parse, a connection of our own, and any number of invocations."""
 
-    def __init__(self, log: Callable[[str, str], None]) -> None:
-        self._log = log
+    def __init__(self, log: Callable[[str, str], None], may_write: Callable[[dict[str, Any]], bool]) -> None:
+        """`may_write` is asked about each write of a batch, on dbt's thread, while its transaction is open."""
+        self._log, self._may_write = log, may_write
+        self._asking = threading.RLock()
+        self._writer: Any = None
         self._adapter: Any = None
         self._saved: Any = None
         self._undo = ExitStack()
@@ -175,6 +181,7 @@ class Dbt:
             "profile": config.profile_name,
             "target": config.target_name,
             "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),
+            "project_vars": json.loads(json.dumps(config.vars.to_dict(), default=str)),
             "packages_dir": config.packages_install_path,
             "packages": [getattr(package, "local", None) for package in config.packages.packages],
         }
@@ -256,6 +263,8 @@ class Dbt:
             sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
             manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
         exact = [f"--select=tag:{_TAG}", "--indirect-selection=empty", "--no-populate-cache"]
+        with self._asking_before_writes(ids if "metadag_window" in vars else []):
+            results = self._call([*command, *exact], scratch, vars, manifest, self._relay).results
         return [
             {
                 "id": result.node.unique_id,
@@ -264,8 +273,43 @@ class Dbt:
                 "failures": result.failures,
                 "sql": getattr(result.node, "compiled_code", None) or "",
             }
-            for result in self._call([*command, *exact], scratch, vars, manifest, self._relay).results
+            for result in results
         ]
+
+    def _asking_before_writes(self, ids: list[str]) -> Any:
+        """Every incremental materialization looks up its strategy first, even when it goes on to create the table."""
+        kind = FACTORY.get_adapter_class_by_name(self._config.credentials.type)
+        find = kind.get_incremental_strategy_macro
+
+        def wrap(adapter: Any, context: dict[str, Any], name: str) -> Any:
+            strategy, model, asked = find(adapter, context, name), context["model"], []
+
+            def ask(**write: Any) -> None:
+                asked.append(True)
+                bounds = [str(model["batch"][f"event_time_{end}"]) for end in ("start", "end") if model.get("batch")]
+                with self._asking, _replaced(self, "_writer", adapter):
+                    if not self._may_write({**write, "sql": context["compiled_code"], "microbatch": bounds}):
+                        raise DbtRuntimeError("metadag stopped this write.")
+
+            def checked_strategy(arguments: dict[str, Any]) -> Any:
+                columns = [adapter.quote(column.name) for column in arguments["dest_columns"]]
+                predicates = arguments["incremental_predicates"] or []
+                ask(incoming=str(arguments["temp_relation"]), columns=columns, predicates=predicates)
+                return strategy(arguments)
+
+            def check_new_table() -> str:
+                if not asked:
+                    ask()
+                return ""
+
+            if model["unique_id"] not in ids:
+                return strategy
+            # A table that is being created has no strategy applied. Its first post-hook still precedes the commit.
+            context["metadag_check_new_table"] = check_new_table
+            context["post_hooks"].insert(0, {"sql": "{{ metadag_check_new_table() }}", "transaction": True})
+            return checked_strategy
+
+        return _replaced(kind, "get_incremental_strategy_macro", wrap)
 
     def _call(self, command: list[str], scratch: str, vars: Any, manifest: Any = None, relay: Any = None) -> Any:
         quiet = ["--log-level=none", "--log-level-file=none", "--no-use-colors", "--no-send-anonymous-usage-stats"]
@@ -287,10 +331,13 @@ class Dbt:
         if not self._adapter:
             self._adapter = FACTORY.get_adapter_class_by_name(kind)(self._config, mp_context.get_mp_context())
             self._adapter.set_macro_context_generator(generate_runtime_macro_context)
+            # dbt keeps a connection for each thread. Ours holds locks, so it is one for all.
+            self._adapter.connections.get_thread_identifier = lambda: "metadag"
             self._adapter.connections.set_connection_name("metadag")
         if with_macros or kind != "postgres":
             self._adapter.set_macro_resolver(self._adapter.get_macro_resolver() or self._saved.manifest([]))
-        FACTORY.adapters[kind] = self._adapter
+        if not self._writer:
+            FACTORY.adapters[kind] = self._adapter
         try:
             yield self._adapter
             # An open transaction would keep read locks that dbt's own statements wait for.
@@ -298,13 +345,16 @@ class Dbt:
                 self._adapter.connections.begin()
             self._adapter.connections.commit()
         finally:
-            del FACTORY.adapters[kind]
+            if not self._writer:
+                del FACTORY.adapters[kind]
 
     def query(self, sql: str, bindings: list[Any] | None) -> list[list[Any]]:
         with self._connected() as adapter:
-            _, cursor = adapter.add_query(sql, bindings=bindings)
-            rows = cursor.fetchall() if cursor.description else []
-        return [[v if v is None or isinstance(v, int | str) else str(v) for v in row] for row in rows]
+            return _rows(adapter.add_query(sql, bindings=bindings)[1])
+
+    def query_in_write(self, sql: str) -> list[list[Any]]:
+        """From within `may_write`: on dbt's own connection, which sees the rows that are not committed."""
+        return _rows(self._writer.add_query(sql, auto_begin=False)[1])
 
     def placeholder(self) -> str:
         if self._config.credentials.type == "postgres":
@@ -312,9 +362,10 @@ class Dbt:
         with self._connected() as adapter:
             return str(adapter.execute_macro("get_binding_char")).strip()
 
-    def column_type(self, sql: str) -> str:
-        with self._connected() as adapter:
-            return str(adapter.get_column_schema_from_query(sql)[0].dtype)
+    def column_types(self, sql: str) -> dict[str, str]:
+        """From within `may_write`, it looks through dbt's own connection."""
+        with nullcontext(self._writer) if self._writer else self._connected() as adapter:
+            return {column.name: str(column.dtype) for column in adapter.get_column_schema_from_query(sql)}
 
     def relation_kinds(self, database: str | None, schema: str, names: list[str]) -> dict[str, str]:
         """Of at least those of the names that exist, in any letter case."""
@@ -365,6 +416,11 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def _rows(cursor: Any) -> list[list[Any]]:
+    rows = cursor.fetchall() if cursor.description else []
+    return [[v if v is None or isinstance(v, int | str) else str(v) for v in row] for row in rows]
 
 
 def _cancelling(run_queue: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -426,11 +482,14 @@ def _compiler(folder: Path) -> Callable[[Any], Any]:
 
 def warm_up() -> None:
     """Does what dbt does once in a process, whatever the project: late imports, and schemas built from its classes."""
-    for module in ("task.run", "task.test", "task.seed", "task.snapshot", "adapters.postgres.__version__"):
+    for module in ("task.run", "task.test", "task.seed", "task.snapshot"):
         import_module(f"dbt.{module}")
+    adapters = [name for name in ("postgres",) if find_spec(f"dbt.adapters.{name}")]
+    for name in adapters:
+        import_module(f"dbt.adapters.{name}.__version__")
     import_module("dbt_common.clients.agate_helper")
     configs = (project.Project, project.ProjectFlags, project.PackageConfig, project.ProfileConfig)
-    for kind in (*configs, project.Configuration, FACTORY.load_plugin("postgres")):
+    for kind in (*configs, project.Configuration, *map(FACTORY.load_plugin, adapters)):
         kind.json_schema()
     # A class compiles its readers and writers on their first call, even one that then fails.
     for kind in (*configs, nodes.ModelNode, nodes.GenericTestNode, nodes.SourceDefinition):
@@ -460,13 +519,23 @@ def serve() -> None:
     def send(**message: Any) -> None:
         replies.write(json.dumps(message) + "\n")
 
-    dbt = Dbt(lambda level, text: send(log=[level, text]))
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        try:
-            send(result=getattr(dbt, method)(*arguments))
-        except Exception as error:
-            send(error=str(error))
+    def answer_calls() -> bool:
+        """Until a line is no call: that is the answer to a question about a write."""
+        for message in map(json.loads, sys.stdin):
+            if isinstance(message, bool):
+                return message
+            try:
+                send(result=getattr(dbt, message[0])(*message[1]))
+            except Exception as error:
+                send(error=str(error))
+        return False
+
+    def may_write(write: dict[str, Any]) -> bool:
+        send(write=write)
+        return answer_calls()
+
+    dbt = Dbt(lambda level, text: send(log=[level, text]), may_write)
+    answer_calls()
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ class Ledger:
         with locked(self._session, [f"the ledger of {key}"]):
             self._current.discard(key)
             history = self.read([key])[key]
+            if history.refusal:
+                raise InputError(f"Nothing was recorded: {history.refusal}.")
             # Dropped until the insert has succeeded, so that a failure leaves nothing believed that was not stored.
             del self._histories[key]
             self._current.discard(key)
@@ -62,8 +64,9 @@ class Ledger:
             # Without locks, a batch's summary could leave out what another batch is appending.
             is_alone = self._session.adapter == "postgres" or event.kind not in ("began", "built") or history.build
             if is_due and is_alone:
-                history.head = self._summarised[key] = history.head + 1
-                rows.append(_row(key, history.head, Event("summary", event.run, event.at, history.to_json())))
+                for kind, detail in history.summary():
+                    history.head = self._summarised[key] = history.head + 1
+                    rows.append(_row(key, history.head, Event(kind, event.run, event.at, detail)))
             mark = self._mark
             values = f"({FORMAT}, {mark}, {mark}, {mark}, {mark}, cast({mark} as timestamp), {mark})"
             self._session.query(
@@ -78,6 +81,7 @@ class Ledger:
         mark = self._mark
         after = {key: self._histories[key].head if key in self._histories else 0 for key in keys}
         if unread := [key for key in keys if not after[key]]:
+            self._histories |= {key: History() for key in unread}
             one = f"select {mark}, max(seq) from {self._table} where relation = {mark} and event = 'summary'"
             newest = self._session.query(" union all ".join([one] * len(unread)), [k for k in unread for _ in "12"])
             after |= {key: seq - 1 for key, seq in newest if seq}
@@ -87,13 +91,32 @@ class Ledger:
             [value for pair in after.items() for value in pair],
         )
         for key, seq, kind, run, at, detail in rows:
-            if kind == "summary":
-                self._histories[key], self._summarised[key] = History.from_json(seq, json.loads(detail)), seq
-            else:
-                history = self._histories.setdefault(key, History())
-                history.head = seq - 1
-                at = int(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
-                history.apply(Event(kind, run, at, json.loads(detail)))
+            history = self._histories[key]
+            try:
+                if kind == "summary":
+                    self._histories[key], self._summarised[key] = History.from_json(seq, json.loads(detail)), seq
+                elif not history.refusal:
+                    history.head = seq - 1
+                    instant = int(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
+                    history.apply(Event(kind, run, instant, json.loads(detail)))
+            except (ValueError, TypeError, LookupError, AttributeError):
+                self._histories[key] = History(refusal=self._damage(key, seq, kind, has_time=at is not None))
+
+    def _damage(self, key: str, seq: int, kind: str, has_time: bool) -> str:
+        """Names a row that cannot be read, and a mend that passes no day unseen."""
+        relation = "relation = '{}'".format(key.replace("'", "''"))
+        row = f"the row of {key} with seq {seq} in the ledger {self._table}"
+        if kind == "summary":
+            mend = f"delete from {self._table} where {relation} and seq = {seq}"
+            return f"{row} cannot be read. It only sums up the rows before it, so remove it: `{mend}`"
+        if not has_time:
+            mend = f"update {self._table} set recorded_at = localtimestamp where {relation} and seq = {seq}"
+            return f"{row} has no recorded_at. Give it one: `{mend}`"
+        return (
+            f"{row} has a detail that cannot be read. Restore that row from a backup. Or remove the relation's whole "
+            f"record, never the one row: `delete from {self._table} where {relation}`. Its table is then adopted as it "
+            "is, and what reads it is built again"
+        )
 
     def _is_there(self) -> bool:
         if not self._exists and self._session.kinds([self._relation])[0]:

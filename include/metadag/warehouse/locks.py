@@ -28,15 +28,15 @@ def locked(
         yield
 
 
-def _number(text: str, bits: int) -> int:
+def lock_number(text: str, bits: int = 63) -> int:
     return int.from_bytes(hashlib.sha256(f"metadag {text}".encode()).digest()[:8]) >> (64 - bits)
 
 
 @contextmanager
 def _lock(session: Session, name: str, party: str | None) -> Iterator[None]:
-    calls = [f"({_number(name, 63)})"]
+    calls = [f"({lock_number(name, 63)})"]
     if party:
-        calls = [f"_shared{calls[0]}", f"_shared({_number(name, 31)}, {_number(party, 31)})"]
+        calls = [f"_shared{calls[0]}", f"_shared({lock_number(name, 31)}, {lock_number(party, 31)})"]
     release = f"select {', '.join(f'pg_advisory_unlock{call}' for call in calls)}"
 
     def take() -> bool:
@@ -46,7 +46,7 @@ def _lock(session: Session, name: str, party: str | None) -> Iterator[None]:
         if party and session.query(
             f"select pg_advisory_lock{calls[1]}; select 1 from pg_locks join pg_database on database = pg_database.oid "
             f"where datname = current_database() and locktype = 'advisory' and objsubid = 2 "
-            f"and classid = {_number(name, 31)} and objid <> {_number(party, 31)}"
+            f"and classid = {lock_number(name, 31)} and objid <> {lock_number(party, 31)}"
         ):
             session.query(release)
             return False

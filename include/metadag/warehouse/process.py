@@ -43,6 +43,8 @@ class DbtProcess:
     def __init__(self) -> None:
         self.secrets: list[str] = []
         self._call: Call
+        self._listener: Callable[[dict[str, Any]], None] | None = None
+        self._refusal: Exception | None = None
 
     @classmethod
     @contextmanager
@@ -63,6 +65,28 @@ class DbtProcess:
         except Exception as error:
             raise WarehouseError(self.scrub(str(error).strip())) from None
 
+    @contextmanager
+    def listening(self, listener: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+        """Has the listener told of each write of an incremental model before it is committed.
+
+        It may make calls of its own meanwhile. What it raises stops the write, and comes out of this block.
+        """
+        self._listener, self._refusal = listener, None
+        try:
+            yield
+        finally:
+            self._listener = None
+            if self._refusal and not isinstance(sys.exception(), (KeyboardInterrupt, SystemExit)):
+                raise self._refusal from None
+
+    def _may_write(self, write: dict[str, Any]) -> bool:
+        try:
+            if self._listener and not self._refusal:
+                self._listener(write)
+        except Exception as error:
+            self._refusal = error
+        return not self._refusal or not self._listener
+
     def scrub(self, text: str) -> str:
         for secret in self.secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
@@ -76,7 +100,7 @@ class DbtProcess:
         from metadag.warehouse.dbt_private import Dbt
 
         with patch.dict(os.environ, env, clear=True), chdir(folder):
-            dbt = Dbt(self._log)
+            dbt = Dbt(self._log, self._may_write)
             yield lambda method, *arguments: getattr(dbt, method)(*arguments)
 
     @contextmanager
@@ -93,6 +117,8 @@ class DbtProcess:
                     for reply in map(json.loads, child.stdout):
                         if "log" in reply:
                             self._log(*reply["log"])
+                        elif "write" in reply:
+                            child.stdin.write(json.dumps(self._may_write(reply["write"])) + "\n")
                         elif "error" in reply:
                             raise WarehouseError(reply["error"])
                         else:

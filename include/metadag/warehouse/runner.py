@@ -4,16 +4,18 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from metadag.errors import WarehouseError
 from metadag.periods import Calendar, Span, Spans
+from metadag.planning.changes import Change
 from metadag.project.nodes import Assertion, Kind, Node, UnitTest
-from metadag.warehouse.columns import TimeColumn
+from metadag.warehouse.changes import Changes
+from metadag.warehouse.filters import WindowFilter, columns_of
 from metadag.warehouse.locks import locked
 from metadag.warehouse.session import Session
-from metadag.warehouse.tables import Tables
 
 Result = Mapping[str, Any]
 
@@ -28,6 +30,8 @@ class Outcome:
     sql: str = ""
     fails_on: Callable[[Spans, bool], bool] | None = None
     """For a windowed test: runs it again on some days, and if asked on the rows without a day."""
+    seen: Spans | None = None
+    """The days that its failing rows may lie in, where those are more than it was given."""
 
 
 @dataclass(frozen=True)
@@ -56,18 +60,29 @@ def window_vars(calendar: Calendar, window: Span) -> dict[str, Any]:
 class Runner:
     def __init__(self, session: Session, options: Options) -> None:
         self._session, self._options = session, options
-        self._tables = Tables(session)
 
-    def build(self, node: Node, window: Span | None = None, full_refresh: bool = False) -> None:
+    def build(self, node: Node, full_refresh: bool = False) -> None:
         command = [{"seed": "seed", "snapshot": "snapshot"}.get(node.resource, "run")]
-        command += ["--full-refresh"] if full_refresh and node.resource != "snapshot" else []
-        if window and node.microbatch:
-            for flag, at in zip(("--event-time-start", "--event-time-end"), window, strict=True):
-                command += [flag, datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S")]
+        self._build(node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {})
+
+    def build_batch(
+        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], by_value: bool
+    ) -> None:
+        """`notice` is told of each write before it is committed, and may stop it by raising.
+
+        With `by_value`, it is also told which days of the window itself change.
+        """
+        command = ["run", *(["--full-refresh"] if recreate else [])]
+        for flag, at in zip(("--event-time-start", "--event-time-end"), window, strict=True):
+            command += [flag, datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S")] if node.microbatch else []
+        session = self._session
+        with session.dbt.listening(lambda write: notice(Changes(session, node, window, write).find(by_value))):
+            self._build(node, command, window_vars(node.batching.calendar, window))
+
+    def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> None:
         # Two dbt processes that create one schema at once collide.
         with locked(self._session, ["the schemas"]):
             self._session.dbt.call("create_schema", node.table.database, node.table.schema)
-        vars = window_vars(node.batching.calendar, window) if window else {}
         result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
         if result["status"] != "success":
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
@@ -83,40 +98,39 @@ class Runner:
                 self._invoke(["source", "freshness"], [test.parents[0]])[test.parents[0]], True
             )
         tests = [test for test in windows if test.id not in outcomes]
-        nodes = self._session.project.nodes
-        subjects = {test.attached: nodes[test.attached] for test in tests if test.attached and windows[test]}
-        columns = {
-            id: self._tables.column(node, node.testing.date_column or node.date_column, "testing.date_column")
-            for id, node in subjects.items()
+        columns = cache(partial(columns_of, self._session))
+        filters = {
+            test: WindowFilter.of(test, columns(self._session.project.nodes[test.attached]), days)
+            for test in tests
+            if test.attached and (days := windows[test])
         }
-        filters = {t: columns[t.attached].within(days, True) for t in tests if t.attached and (days := windows[t])}
         configs = {test.id: self._config(test, filters.get(test), now[test]) for test in tests}
         results = self._invoke(["test"], [test.id for test in tests], configs=configs) if tests else {}
         for test in tests:
-            outcome = _outcome(results[test.id])
-            if test.attached and test in filters and filters[test] in outcome.sql:
-                again = self._rerun(outcome.sql, filters[test], columns[test.attached])
-                outcome = replace(outcome, fails_on=again)
+            outcome, narrowed = _outcome(results[test.id]), filters.get(test)
+            if narrowed and narrowed.sql in outcome.sql:
+                outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
             outcomes[test.id] = replace(outcome, sql=self._session.dbt.scrub(outcome.sql))
         return outcomes
 
-    def _config(self, test: Assertion, window: str | None, now: int) -> dict[str, Any]:
+    def _config(self, test: Assertion, narrowed: WindowFilter | None, now: int) -> dict[str, Any]:
+        window = narrowed and narrowed.sql
         if test.kind in (Kind.OWN, Kind.DATA_FRESHNESS):
             meta = {"metadag_now": datetime.fromtimestamp(now, UTC).isoformat()}
             return {"meta": meta | ({"metadag_filter": window} if window else {})}
         if test.kind is Kind.WHOLE or not test.attached:
             return {}
         node = self._session.project.nodes[test.attached]
-        if window and test.kind is Kind.UNIQUE and test.column != (node.testing.date_column or node.date_column):
+        if narrowed and test.kind is Kind.UNIQUE and not narrowed.is_on(test.column or ""):
             window = f"({test.column}) in (select {test.column} from {node.table.sql} where {window})"
         # A line break ends any SQL comment in the user's own filter.
         terms = [f"({term}\n)" for term in (test.where, node.testing.where, window) if term]
         return {"where": " and ".join(terms)} if terms else {}
 
-    def _rerun(self, sql: str, window: str, column: TimeColumn) -> Callable[[Spans, bool], bool]:
+    def _rerun(self, sql: str, narrowed: WindowFilter) -> Callable[[Spans, bool], bool]:
         def fails_on(days: Spans, or_null: bool) -> bool:
-            narrowed = sql.replace(window, column.within(days, or_null))
-            return bool(self._session.query(f"select 1 from (\n{narrowed}\n) as failing limit 1"))
+            again = sql.replace(narrowed.sql, narrowed.column.within(days, or_null))
+            return bool(self._session.query(f"select 1 from (\n{again}\n) as failing limit 1"))
 
         return fails_on
 

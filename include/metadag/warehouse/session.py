@@ -19,6 +19,7 @@ from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
 from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
+from metadag.warehouse.dialects import dialect_of
 from metadag.warehouse.process import DbtProcess
 
 # Each would change what a batch writes without the ledger knowing.
@@ -70,6 +71,7 @@ class Session:
                 self.ledger_relation = self._locate_ledger()
                 self.project = self._load_project()
         self.adapter: str = self.target["adapter"]
+        self.dialect = dialect_of(self.adapter)
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -127,7 +129,9 @@ class Session:
         for outdated in saved.parent.iterdir():
             outdated.unlink()
         self.dbt.call("write_manifest", str(self._cache / "manifest.json"))
-        project = read_project(load_manifest(self._cache / "manifest.json"), self.ledger_relation.database)
+        manifest, database = load_manifest(self._cache / "manifest.json"), self.ledger_relation.database
+        former_name = str(self.target["vars"].get("metadag_former_project") or "").strip()
+        project = read_project(manifest, database, project_vars=self.target["project_vars"], former_name=former_name)
         write_whole(saved, pickle.dumps(project))
         return project
 
@@ -151,6 +155,11 @@ class Session:
         rows: list[list[Any]] = self.dbt.call("query", sql, bindings)
         return rows
 
+    def column_types(self, select: str) -> dict[str, str]:
+        """The names and types of a query's columns. It reads no row."""
+        types: dict[str, str] = self.dbt.call("column_types", f"{select} where 1 = 0")
+        return types
+
     def kinds(self, relations: list[Relation]) -> list[str | None]:
         """For each relation `table`, `view` or the like, or None if it does not exist."""
         schemas = {(relation.database, relation.schema) for relation in relations}
@@ -167,7 +176,7 @@ class Session:
 
     def connect(self) -> None:
         try:
-            self.query("select 1")
+            self.query(self.dialect.session_setup or "select 1")
         except WarehouseError as error:
             reason = " ".join(str(error).removeprefix("Database Error").split())
             raise WarehouseError(

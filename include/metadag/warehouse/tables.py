@@ -1,20 +1,18 @@
 """Looking at the rows of models and sources."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from metadag.errors import InputError, WarehouseError
-from metadag.periods import ALWAYS, Calendar, Spans
+from metadag.periods import ALWAYS, Spans
 from metadag.project.nodes import Node
-from metadag.warehouse.columns import TimeColumn, time_type
+from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
 from metadag.warehouse.session import Session
 
 # Rows may be committed this long after the time in their loaded_at column and still be noticed.
 OVERLAP = timedelta(days=1)
-# Placeholders such as 0001-01-01 and 9999-12-31 are no days, and calendar arithmetic overflows on them.
-_REAL_DAYS = Spans([(int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1899, 2901))])
 
 
 class Tables:
@@ -25,34 +23,65 @@ class Tables:
         return self._session.kinds([node.table for node in nodes])
 
     def column(self, node: Node, name: str, key: str = "incrementality.date_column") -> TimeColumn:
-        mend = f"Set meta.{key} in {node.file} to a date or timestamp column."
+        """Raises InputError if the relation has no such date or timestamp column."""
+        session, table = self._session, node.table.sql
+        sql, mend = session.dialect.column(name), f"Set meta.{key} in {node.file} to a date or timestamp column."
         try:
-            reported = self._session.dbt.call("column_type", f"select {name} from {node.table.sql} where 1 = 0")
+            reported = session.column_types(f"select {sql} from {table}").popitem()[1]
         except WarehouseError as error:
-            raise WarehouseError(f"Cannot read the column {name} of {node.name}. {mend}\n{error}") from None
+            if self._lacks(node, name):
+                raise InputError(f"{node.name} has no column {name}. {mend}") from None
+            raise WarehouseError(f"Cannot read {node.name} ({table}). {error}") from None
         if not (kind := time_type(reported)):
             raise InputError(f"The column {name} of {node.name} has the type {reported.lower()}. {mend}")
-        return TimeColumn(name, kind, self._session.project.calendar(node))
+        return TimeColumn(sql, kind, session.project.calendar(node), session.dialect)
+
+    def _lacks(self, node: Node, name: str) -> bool:
+        """Whether the relation can be read, and is seen to have no such column."""
+        try:
+            names = self._session.column_types(f"select * from {node.table.sql}")
+        except WarehouseError:
+            return False
+        return self._session.dialect.column(name).strip('"`') not in names
 
     def count_rows(self, node: Node, days: Spans = ALWAYS) -> dict[int, int]:
         """By the start of each unit that has any."""
-        column = self.column(node, node.date_column)
-        within = column.within(days & _REAL_DAYS)
-        sql = f"select {column.bucket}, count(*) from {node.table.sql} where {within} group by 1"
+        return self._count(node, self.column(node, node.date_column), days)
+
+    def _count(self, node: Node, column: TimeColumn, days: Spans, condition: str = "1 = 1") -> dict[int, int]:
+        within = f"{column.within(days & REAL_DAYS)} and {condition}"
         counts: Counter[int] = Counter()
+        sql = f"select {column.bucket}, count(*) from {node.table.sql} where {within} group by 1"
         for bucket, rows in self._session.query(sql):
             counts[column.unit_of(bucket)] += rows
         return counts
 
-    def has_rows(self, node: Node, days: Spans) -> bool:
-        within = self.column(node, node.date_column).within(days & _REAL_DAYS)
-        return bool(self._session.query(f"select 1 from {node.table.sql} where {within} limit 1"))
+    def has_rows(self, node: Node, days: Spans | None = None) -> bool:
+        within = "1 = 1" if days is None else self.column(node, node.date_column).within(days & REAL_DAYS)
+        try:
+            return bool(self._session.query(f"select 1 from {node.table.sql} where {within} limit 1"))
+        except WarehouseError as error:
+            raise WarehouseError(f"Cannot read {node.name} ({node.table.sql}). {error}") from None
+
+    def follow(self, node: Node) -> Callable[[], Spans]:
+        """Returns a function that gives the days whose rows have changed since now. Both read the whole table."""
+        column, dialect = self.column(node, node.date_column), self._session.dialect
+        since = dialect.next_transaction and self._session.query(dialect.next_transaction)[0][0]
+        before = self._count(node, column, ALWAYS)
+
+        def changed() -> Spans:
+            starts = {start for start, _ in before.items() ^ self._count(node, column, ALWAYS).items()}
+            if since:
+                starts |= self._count(node, column, ALWAYS, dialect.written_since(since)).keys()
+            return Spans((start, column.calendar.shift(start, 1)) for start in starts)
+
+        return changed
 
     def look(self, source: Node, last: Mapping[str, Any] | None, clock: int) -> tuple[dict[str, Any], Spans]:
         """What to remember for the next look, and the days that have gained rows since the last.
 
-        A look keeps the newest load time, and for each day how many rows were loaded within OVERLAP of it. A row that
-        is committed late changes that count.
+        A look keeps the newest load time, and for each day the number and the sum of the load times that lie within
+        OVERLAP of it. A row that is committed late changes the first, and one that is updated the second.
         """
         assert source.watch
         column = self.column(source, source.date_column)
@@ -61,10 +90,16 @@ class Tables:
         latest = loaded.literal(datetime.fromtimestamp(clock, UTC) + timedelta(hours=14))
         table = source.table.sql
         mark = self._session.query(f"select max({loaded.name}) from {table} where {loaded.name} <= {latest}")[0][0]
-        # Rows without a credible load time can only be counted.
-        untimed = f"({loaded.name} is null or {loaded.name} > {latest}) and {column.within(_REAL_DAYS)}"
-        counted = self._session.query(f"select {column.bucket}, count(*) from {table} where {untimed} group by 1")
-        changed = [bucket for bucket, rows in counted if last and rows != last.get("untimed", {}).get(bucket)]
+
+        def by_day(where: str, *aggregates: str) -> list[dict[str, int]]:
+            within = f"{where} and {column.within(REAL_DAYS)}"
+            sql = f"select {column.bucket}, {', '.join(aggregates)} from {table} where {within} group by 1"
+            rows = self._session.query(sql)
+            return [_added_up(column, ((row[0], row[1 + at]) for row in rows)) for at in range(len(aggregates))]
+
+        def differing(found: Mapping[str, int], key: str) -> list[str]:
+            earlier = _added_up(column, last.get(key, {}).items()) if last else found
+            return [day for day, number in found.items() if number != earlier.get(day, 0)]
 
         def after(text: str | None, margin: timedelta = timedelta()) -> str:
             # With the bound itself, or a column of dates would overlap by nothing.
@@ -73,16 +108,27 @@ class Tables:
                 f"{loaded.name} {operator} {loaded.literal(datetime.fromisoformat(text) - margin)}" if text else "1 = 1"
             )
 
-        before = last["mark"] if last else mark
-        tests = (after(mark, OVERLAP), after(before, OVERLAP), after(before))
-        sql = (
-            f"select {column.bucket}, {', '.join(f'count(case when {test} then 1 end)' for test in tests)} "
-            f"from {table} where ({tests[0]} or {tests[1]}) and not {after(mark)} and {column.within(_REAL_DAYS)} "
-            "group by 1"
-        )
-        rows = self._session.query(sql) if mark else []
-        changed += [bucket for bucket, _, then, new in rows if last and (new or then != last["tail"].get(bucket, 0))]
-        calendar = Calendar("day", column.calendar.timezone) if column.type == "date" else column.calendar
-        days = Spans((start, calendar.shift(start, 1)) for start in map(column.unit_of, changed))
-        tail = {bucket: now for bucket, now, _, _ in rows if now}
-        return {"mark": mark, "tail": tail, "untimed": dict(map(tuple, counted))}, days
+        # Rows without a credible load time can only be counted.
+        (untimed,) = by_day(f"({loaded.name} is null or {loaded.name} > {latest})", "count(*)")
+        look, changed = {"mark": mark, "tail": {}, "sums": {}, "untimed": untimed}, differing(untimed, "untimed")
+        if mark:
+            before = last["mark"] if last else mark
+            recent, recent_then = after(mark, OVERLAP), after(before, OVERLAP)
+            microseconds = f"cast({loaded.epoch} * 1000000 as decimal(38, 0))"
+            look["tail"], tail_then, new, look["sums"], sums_then = by_day(
+                f"({recent} or {recent_then}) and not {after(mark)}",
+                *(f"count(case when {test} then 1 end)" for test in (recent, recent_then, after(before))),
+                *(f"sum(case when {test} then {microseconds} end)" for test in (recent, recent_then)),
+            )
+            if last:
+                changed += [*new, *differing({**dict.fromkeys(look["tail"], 0), **tail_then}, "tail")]
+                changed += differing(sums_then, "sums") if "sums" in last else []
+        return look, Spans(map(column.span_of, changed))
+
+
+def _added_up(column: TimeColumn, numbers: Iterable[tuple[Any, Any]]) -> dict[str, int]:
+    """The numbers of buckets, by the label of their day or hour. Those that come to nothing are left out."""
+    sums: Counter[str] = Counter()
+    for bucket, number in numbers:
+        sums[column.label(bucket)] += int(number or 0)
+    return {label: number for label, number in sums.items() if number}

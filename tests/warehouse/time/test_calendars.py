@@ -77,16 +77,28 @@ def test_a_day_in_new_york_waits_for_and_follows_both_utc_days_that_it_spans(lab
     assert [hours for _, hours in lab.rows("local", "date, hours")] == [24, 23, 23, 24]
 
 
-def test_after_a_change_of_zone_each_day_has_one_state_and_the_edge_is_built_again(lab):
-    ticks(lab, "2023-12-31 00:00Z", "2024-01-09 00:00Z")
-    lab.run("2024-01-06")
-    lab.batched("ticks", sql=f"{TICKS} and true", date_column="at", timezone="America/New_York")
-    assert lab.status("ticks", "2024-01-06") == [
-        (days(1, 4), "passed", "code_changed"),
-        (days(5), "missing", "code_changed"),
-    ]
-    assert lab.run("2024-01-06").built == {"ticks": [days(5)]}
-    assert lab.db.run("select count(*), count(distinct at) from analytics.ticks") == [(125, 125)]
+@pytest.mark.parametrize(("zone", "grain", "rows"), [("CET", "day", 24), ("Australia/Lord_Howe", "hour", 1)])
+def test_a_zone_means_what_it_does_to_python_whatever_postgres_makes_of_its_name(lab, zone, grain, rows):
+    ticks(lab, "2024-06-29 00:45Z", "2024-07-06 00:45Z", start_date="2024-07-01", timezone=zone, grain=grain)
+    dag = lab.dag()
+    lab.run("2024-07-05", dag, date="2024-07-03")
+    lab.run("2024-07-05", dag)
+    assert lab.db.run("select count(*), count(distinct at) from analytics.ticks") == [(96, 96)]
+    assert recorded_rows(lab, "ticks") == [rows] * (96 // rows)
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "timestamptz"])
+def test_naming_the_hour_that_occurs_twice_builds_both(lab, kind):
+    lab.db.run(f"create table raw.ticks (at {kind}, n int)")
+    lab.db.run("insert into raw.ticks values ('2023-10-29 02:30+02', 1), ('2023-10-29 02:30+01', 1)")
+    lab.source({"name": "ticks"})
+    meta = {"date_column": "at", "timezone": "Europe/Berlin", "grain": "hour", "start_date": "2023-10-29"}
+    lab.batched("ticks", sql=TICKS.replace("select at", "select *"), **meta)
+    dag = lab.dag()
+    lab.run("2023-10-30", dag)
+    lab.db.run("update raw.ticks set n = 2")
+    lab.run("2023-10-30", dag, date="2023-10-29 02:00")
+    assert lab.rows("ticks", "n") == [(2,), (2,)]
 
 
 def test_months_and_years_are_built_when_complete_and_again_for_one_restated_day(lab):

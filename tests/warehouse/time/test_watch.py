@@ -76,3 +76,16 @@ def test_turning_the_watch_on_rebuilds_no_history(lab):
     arrive(lab, "2024-01-02", "2024-01-11")
     assert lab.run(dag=dag).built == {"a": [days(2)]}
     assert lab.rows("a") == lab.source_rows
+
+
+def test_an_update_is_noticed_although_its_load_time_is_not_the_newest(lab):
+    lab.source(config=WATCH)
+    lab.batched("a")
+    lab.load(loaded_at="2024-01-11 06:00")
+    arrive(lab, "2024-01-10", "2024-01-11 12:00")
+    dag = lab.dag()
+    lab.run(dag=dag)
+
+    lab.db.run("update raw.events set amount = 5, loaded_at = '2024-01-11 06:00:00.001' where id = 3")
+    assert lab.run(dag=dag).built == {"a": [days(3)]}
+    assert lab.rows("a") == lab.source_rows

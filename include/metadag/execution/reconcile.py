@@ -1,0 +1,63 @@
+"""Comparing the ledger with the warehouse before a node is built."""
+
+import logging
+
+from metadag.errors import GateError
+from metadag.execution.run import Run
+from metadag.periods import Spans
+from metadag.planning import truth
+from metadag.planning.facts import Facts
+from metadag.planning.history import Draft, History
+from metadag.project.nodes import Node, Role
+
+log = logging.getLogger("metadag")
+
+
+def reconcile(run: Run, node: Node) -> None:
+    """Brings a batched model's record into line with its table and its meta. The caller holds its lock."""
+    stored = run.stored(node)
+    if refusal := run.refusal(node, stored):
+        raise GateError(f"{node.name} was not built: {refusal}.")
+    drafts = corrections(run, run.facts(), node, stored)
+    for kind, detail in drafts[:1]:
+        if kind == "adopted":
+            log.info("%s has a table but no record. Adopting the days that have rows.", node.name)
+        elif "after" in detail:
+            log.warning("The record of %s was deleted. Whatever was built from it is stale.", node.name)
+        else:
+            lost = node.batching.calendar.describe(Spans(detail["days"]))
+            log.warning(
+                "%s was dropped or cut back outside metadag. These days are missing again: %s.", node.name, lost
+            )
+    run.record(node, drafts)
+    run.record(node, truth.links(run.facts(), node))
+
+
+def corrections(run: Run, facts: Facts, node: Node, stored: History) -> list[Draft]:
+    """The events that `reconcile` would record."""
+    if not len(stored.days):
+        return [*truth.reset(facts, node), *run.discrepancies(node, stored)]
+    # A full refresh discards every recorded day, and the old table may lack the new date column.
+    is_refreshed = node.id in run.selected and truth.is_refreshing(run.request, node, stored)
+    return [] if is_refreshed else run.discrepancies(node, stored)
+
+
+def require_inputs(run: Run, node: Node) -> None:
+    """The ledger hears of a dropped or emptied table only from that table's own task, which this run may not have."""
+    inputs = [other for other in run.project.inputs(node) if other.is_built]
+    stored = run.site.ledger.read(other.key for other in inputs)
+
+    def was_seen_to(other: Node) -> bool:
+        build = stored[other.key].build
+        return other.id in run.selected and (
+            other.role is not Role.STORED or bool(build and build.run == run.request.run)
+        )
+
+    others = [other for other in inputs if not was_seen_to(other)]
+    for other, kind in zip(others, run.site.tables.kinds(others), strict=True):
+        if kind is None or run.has_lost_rows(other, stored[other.key]):
+            state = "is not in the warehouse" if kind is None else "was emptied or cut back outside metadag"
+            raise GateError(
+                f"{node.name} was not built: it reads {other.name}, which {state}. "
+                f"Run {other.name} first, or select it too."
+            )

@@ -1,0 +1,97 @@
+"""Writing one window of a batched model, and recording every day that this changes."""
+
+import logging
+
+from metadag.execution.run import Run
+from metadag.periods import NEVER, Span, Spans
+from metadag.planning import changes, planner
+from metadag.planning.changes import Change
+from metadag.planning.facts import Facts
+from metadag.planning.history import Draft
+from metadag.project.nodes import Node
+
+log = logging.getLogger("metadag")
+
+
+class StartOver(Exception):
+    """The batch was stopped before it wrote, because it has to run alone or in date order."""
+
+
+def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
+    """The caller holds the model's lock, which with `jointly` it shares with other batches."""
+    days, history, calendar = Spans([window]), facts.history(node), node.batching.calendar
+    # A full refresh that an earlier run left unfinished is not for a run with dates to finish: it builds too little.
+    recreate, is_left = (history.recreate and run.request.routine), (history.recreate and not run.request.routine)
+    # Taken before the build, which may read later writes but never earlier ones.
+    detail = planner.built_detail(facts, node, window) | ({"recreate": True} if is_left else {})
+    others = OtherDays(run, facts, node, window, jointly)
+    dropped: list[Draft] = [("lost", {"days": facts.built(node).items})] if recreate and facts.built(node) else []
+    hooked = run.site.tables.follow(node) if node.hooks_write and not recreate and not run.is_unbuilt(node) else None
+    run.record(node, [*dropped, ("began", {"days": days.items})])
+    if recreate:
+        others.built = NEVER
+
+    run.site.dbt.build_batch(node, window, recreate, others.notice, by_value=others.reach > 0)
+
+    others.changed |= hooked() - days if hooked else NEVER
+    units = planner.counted_units(calendar, run.site.tables.count_rows(node, days | others.changed))
+    own = [unit for unit in units if window[0] <= unit[0] < window[1]]
+    run.record(node, [("built", {**detail, "rows": own}), *others.outcome(units)])
+    log.info("Built %s %s: %s rows.", node.name, calendar.label(window), f"{sum(rows for *_, rows in own):,}")
+    if others.changed:
+        log.info("It also changed rows of %s, which count as written.", calendar.describe(others.changed))
+    if others.overwritten:
+        log.info("%s is built again, so that later rows replace earlier ones.", calendar.describe(others.overwritten))
+
+
+class OtherDays:
+    """What one batch does to the days outside its window."""
+
+    def __init__(self, run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
+        self._run, self._node, self._window, self._jointly = run, node, window, jointly
+        self._traits = facts.history(node).traits
+        self._is_ordered = facts.is_ordered(node)
+        self._filled = NEVER
+        self.built = facts.built(node)
+        self.reach = self._traits.reach if node.batching.may_be_ordered and not self._is_ordered else 0
+        self.changed = self.overwritten = NEVER
+
+    def notice(self, change: Change) -> None:
+        """Called before a write is committed. The days are marked first, so that no crash can hide the change."""
+        node, window = self._node, self._window
+        self._check_order(change)
+        changed = change.days - Spans([window])
+        overwritten = changes.overwritten(node, window, change, self.reach) & self.built
+        if self._jointly and (changed or overwritten):
+            raise StartOver
+        if new := (changed | overwritten) - self.changed - self.overwritten:
+            self._run.record(node, [("lost", {"days": new.items, "written": True})])
+        if (reach := changes.reach(node, window, change)) > self._traits.reach:
+            self._describe(reach=reach)
+        self.changed, self.overwritten = self.changed | changed, self.overwritten | overwritten
+        self._filled |= change.filled
+
+    def _check_order(self, change: Change) -> None:
+        node, traits = self._node, self._traits
+        if change.reads_itself and not self._is_ordered and node.batching.may_be_ordered:
+            log.info(
+                "%s reads its own table, so it is ordered from now on. `ordered: false` says otherwise.", node.name
+            )
+            self._describe(reads_itself=node.code)
+            raise StartOver
+        # Only other SQL can end that, not a window for which the same SQL takes another branch.
+        if traits.reads_itself not in (None, node.code) and change.reads_itself is not None:
+            self._describe(reads_itself=node.code if change.reads_itself or node.reads_itself else None)
+
+    def _describe(self, **traits: object) -> None:
+        self._run.record(self._node, [("described", traits)])
+        self._traits = self._traits._replace(**traits)  # type: ignore[arg-type]
+
+    def outcome(self, units: list[tuple[int, int, int]]) -> list[Draft]:
+        """The event that follows the batch's own, given the rows that its days and the changed ones now hold."""
+        window = Spans([self._window])
+        # Within the window too, a later day's row may have replaced all that an earlier day was given.
+        days = self.changed | ((self._filled & window) - Spans(unit[:2] for unit in units))
+        rows = [unit for unit in units if not self._window[0] <= unit[0] < self._window[1]]
+        kept = days & ((self.built - self.overwritten) | window)
+        return [("changed", {"days": days.items, "rows": rows, "kept": kept.items})] if days else []

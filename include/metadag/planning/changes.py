@@ -1,0 +1,32 @@
+"""What follows when a batch changes rows of days outside its window."""
+
+from dataclasses import dataclass
+
+from metadag.periods import DUSK, NEVER, Span, Spans
+from metadag.project.nodes import Node
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write of a batch, as seen before it is committed. A microbatch model makes one for each of dbt's batches."""
+
+    days: Spans = NEVER
+    """The days whose rows it changes. Those within the window may be left out, unless they were asked for."""
+    filled: Spans = NEVER
+    """The days that its rows lie in."""
+    reads_itself: bool | None = None
+    """Whether its SQL reads the model's own table. None if it creates the table, and so cannot."""
+
+
+def reach(node: Node, window: Span, change: Change) -> int:
+    """How far back from its window's end the batch leaves rows in earlier days, in seconds."""
+    left = change.days & change.filled if node.strategy.updates(node.date_column) else change.days
+    earlier = left & node.batching.range & Spans.between(node.batching.range.start, window[0])
+    return window[1] - earlier.start if earlier else 0
+
+
+def overwritten(node: Node, window: Span, change: Change, known_reach: int) -> Spans:
+    """The later days whose batches, in date order, would have the last word on rows that this one changes."""
+    calendar = node.batching.calendar
+    reached = Spans((start, max(end, calendar.floor(end - 1) + known_reach)) for start, end in change.days)
+    return calendar.widen(reached) & Spans.between(window[1], DUSK) & node.batching.range

@@ -1,0 +1,140 @@
+"""Finding which days a batch changes, on dbt's own connection and before dbt commits."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from metadag.errors import InputError
+from metadag.periods import NEVER, Span, Spans
+from metadag.planning.changes import Change
+from metadag.project.nodes import Node
+from metadag.warehouse.columns import REAL_DAYS, TimeColumn
+from metadag.warehouse.locks import lock_number
+from metadag.warehouse.session import Session
+from metadag.warehouse.tables import Tables
+
+_TEXT_OR_COMMENT = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/|(\"[^\"]*\")", re.DOTALL)
+
+
+class Changes:
+    """Looks at one write. `write` holds what dbt tells of it; it has no `incoming` if it has created the table."""
+
+    def __init__(self, session: Session, node: Node, window: Span, write: Mapping[str, Any]) -> None:
+        self._session, self._node, self._write = session, node, write
+        self._is_new = "incoming" not in write
+        self._incoming: str = write.get("incoming", node.table.sql)
+        self._filled = NEVER
+        calendar = node.batching.calendar
+        bounds = [calendar.instant(datetime.fromisoformat(bound)) for bound in write["microbatch"]]
+        self._window = Spans([window])
+        self._own_window = Spans([bounds or window])
+
+    def find(self, by_value: bool) -> Change:
+        """Raises InputError for rows that cannot be written safely. `by_value` also finds changes within the window."""
+        try:
+            days = self.outside(by_value)
+        except InputError:
+            if self._is_new and not self._session.dialect.has_transactions:
+                self._query(f"delete from {self._incoming}")
+            raise
+        return Change(days, self._filled, None if self._is_new else self._reads_itself())
+
+    def outside(self, by_value: bool) -> Spans:
+        """The days outside the window whose rows change."""
+        node, dialect = self._node, self._session.dialect
+        keeps_to_window = node.strategy.name == "replace_window" or (node.microbatch and dialect.filters_microbatches)
+        if keeps_to_window and not self._is_new:
+            return NEVER
+        column = Tables(self._session).column(node, node.date_column)
+        self._filled = self._check_incoming(column)
+        beyond = self._filled - self._days(column, self._window)
+        if self._is_new or not node.strategy.keys:
+            return beyond
+        # Batches that run at once must see each other's keys.
+        if node.batching.max_active_batches > 1 and (lock := dialect.lock_until_commit(lock_number(node.table.sql))):
+            self._query(lock)
+        if beyond or by_value:
+            return self._differing(column)
+        if node.strategy.has_key(node.date_column):
+            return NEVER
+        elsewhere = column.within(REAL_DAYS - self._days(column, self._window))
+        return self._spans(column, f"select distinct {column.bucket} from {self._replaced()} and {elsewhere}")
+
+    def _check_incoming(self, column: TimeColumn) -> Spans:
+        """The days of the new rows, once these are known to be safe to write twice."""
+        node, keys = self._node, self._node.strategy.keys
+        nulls = "".join(f", count(*) - count({key})" for key in keys)
+        bucket = f"case when {column.within(REAL_DAYS)} then {column.bucket} end"
+        rows = self._query(f"select {bucket}, count(*){nulls} from {self._incoming} group by 1")
+        label = node.batching.calendar.describe(self._own_window)
+        refusal = f"{node.name} ({node.file}): nothing was written for {label}, because the model gave"
+        if undated := sum(row[1] for row in rows if row[0] is None):
+            raise InputError(
+                f"{refusal} {undated:,} row(s) where {node.date_column} is null or no real date. Such a row belongs to "
+                "no day. Filter it out, or set meta.incrementality.date_column to a column that every row has."
+            )
+        for index, key in enumerate(keys, start=2):
+            if unkeyed := sum(row[index] for row in rows):
+                raise InputError(
+                    f"{refusal} {unkeyed:,} row(s) where {key}, of its unique_key, is null. A null matches no row, so "
+                    f"each repeat of the batch would add it again. Give {key} a value with coalesce, or use "
+                    "incremental_strategy: replace_window."
+                )
+        filled = Spans(column.span_of(row[0]) for row in rows)
+        is_replaced_later = node.loads_all_at_first or (node.microbatch and self._session.dialect.filters_microbatches)
+        if not keys and not is_replaced_later and (beyond := filled - self._days(column, self._own_window)):
+            mend = "Set event_time on its parents." if node.microbatch else "Filter the final select on the window."
+            raise InputError(
+                f"{refusal} rows outside its window, with {node.date_column} in "
+                f"{node.batching.calendar.describe(beyond)}. {mend}"
+            )
+        return filled
+
+    def _replaced(self) -> str:
+        """`table where condition`, for the rows that the strategy will update or delete, and perhaps some more."""
+        strategy, target = self._node.strategy, f"{self._node.table.sql} as DBT_INTERNAL_DEST"
+        if any("(" in key for key in strategy.keys):
+            keys = ", ".join(strategy.keys)
+            return f"{target} where ({keys}) in (select {keys} from {self._incoming})"
+        terms = [f"DBT_INTERNAL_SOURCE.{key} = DBT_INTERNAL_DEST.{key}" for key in strategy.keys]
+        # Only under a merge do all adapters give the predicates the same two names to use.
+        terms += [f"({predicate})" for predicate in self._write["predicates"] if strategy.merges]
+        return (
+            f"{target} where exists (select 1 from {self._incoming} as DBT_INTERNAL_SOURCE where {' and '.join(terms)})"
+        )
+
+    def _differing(self, column: TimeColumn) -> Spans:
+        """The days on which the new rows are not exactly those that they replace."""
+        values = [self._session.dialect.comparable(name) for name in self._write["columns"]]
+        names = ", ".join(f"value_{index}" for index in range(len(values)))
+        row = ", ".join([f"{column.bucket} as bucket", *(f"{sql} as value_{at}" for at, sql in enumerate(values))])
+        return self._spans(
+            column,
+            f"select distinct bucket from (select {row}, 1 as side from {self._incoming} union all "
+            f"select {row}, -1 as side from {self._replaced()} and {column.within(REAL_DAYS)}) as both_sides "
+            f"group by bucket, {names} having sum(side) <> 0",
+        )
+
+    def _reads_itself(self) -> bool:
+        table = self._node.table
+        code = _TEXT_OR_COMMENT.sub(lambda found: found[1] or " ", self._write["sql"] or "")
+        database = rf"(?:(?<![\w.])|(?<![\w.]){re.escape(table.database or '')}\.)"
+        name = rf"{database}{re.escape(table.schema)}\.{re.escape(table.identifier)}(?![\w$])"
+        return bool(re.search(name, re.sub('["`]', "", code), re.IGNORECASE))
+
+    @staticmethod
+    def _days(column: TimeColumn, window: Spans) -> Spans:
+        """The window, as the column can tell it: by whole dates, or with an hour that the wall clock repeats."""
+        if column.type == "timestamptz":
+            return window
+        wall = [column.calendar.local(at).replace(tzinfo=None).isoformat(" ") for at in (window.start, window.end - 1)]
+        first, last = (column.span_of(text[:10] if column.type == "date" else text) for text in wall)
+        return window | Spans([first, last])
+
+    def _spans(self, column: TimeColumn, sql: str) -> Spans:
+        return Spans(column.span_of(bucket) for (bucket,) in self._query(sql))
+
+    def _query(self, sql: str) -> list[list[Any]]:
+        rows: list[list[Any]] = self._session.dbt.call("query_in_write", sql)
+        return rows

@@ -1,0 +1,42 @@
+"""What a dialect has to say, with standard SQL as the default."""
+
+import string
+
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class Dialect:
+    has_transactions = False
+    """Whether a model's write is undone when its materialization fails."""
+    filters_microbatches = False
+    """Whether the adapter's microbatch strategy leaves out rows that lie outside the batch."""
+    session_setup: str | None = None
+    """A statement to run once on our own connection."""
+    next_transaction: str | None = None
+    """A query whose one value `written_since` takes. None where a row does not tell when it was written."""
+
+    def column(self, name: str) -> str:
+        """A column's name, as the user wrote it in meta, in the form for SQL."""
+        return name
+
+    def epoch(self, column: str, has_zone: bool) -> str:
+        """An expression for a date's or timestamp's seconds since 1970, whatever the session's time zone."""
+        return f"extract(epoch from {column})"
+
+    def comparable(self, column: str) -> str:
+        """An expression that can be grouped by, and that differs wherever the column's values do."""
+        return column
+
+    def written_since(self, transaction: str) -> str:
+        """A condition that holds for rows written since `next_transaction` gave this value."""
+        raise NotImplementedError
+
+    def lock_until_commit(self, number: int) -> str | None:
+        """A statement that waits for any other transaction which has run it with the same number."""
+        return None
+
+
+def double_quoted(name: str) -> str:
+    """Quoted so that keywords work. A bare name is first folded as Postgres folds it: its ASCII letters only."""
+    bare = name[1:-1] if name.startswith(('"', "`")) else name.translate(_LOWER)
+    return f'"{bare}"'

@@ -1,0 +1,14 @@
+"""DuckDB."""
+
+from metadag.warehouse.dialects.base import Dialect, double_quoted
+
+
+class DuckDB(Dialect):
+    has_transactions = True
+    filters_microbatches = True
+
+    def column(self, name: str) -> str:
+        return double_quoted(name)
+
+    def epoch(self, column: str, has_zone: bool) -> str:
+        return f"epoch({column})"
