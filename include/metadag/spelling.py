@@ -11,7 +11,17 @@ from zoneinfo import available_timezones
 from metadag.periods import Calendar, Span
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ]\s*(.+))?", re.ASCII | re.IGNORECASE)
-_YEAR_LAST = re.compile(r"\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}([T ].*)?")
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
+_DAY, _MONTH, _GAP = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,})", r"[-/., ]"
+_YEAR, _CLOCK = r"(?P<year>\d{4}|\d\d)", r"(?:,?[T ](?P<clock>.+))?"
+# The macro _year_first in the dbt package reads the same spellings.
+_OTHER_ORDERS = (
+    rf"{_DAY}(?: of)?{_GAP}*{_MONTH}{_GAP}*{_YEAR}{_CLOCK}",
+    rf"{_MONTH}{_GAP}*{_DAY}{_GAP}+{_YEAR}{_CLOCK}",
+    rf"(?P<year>\d{{4}}){_GAP}*{_MONTH}{_GAP}*{_DAY}{_CLOCK}",
+    rf"(?P<day>\d{{1,2}})[-/.](?P<month>\d{{1,2}})[-/.]{_YEAR}{_CLOCK}",
+)
 _YEARS = range(1900, 2900)
 
 
@@ -38,10 +48,10 @@ class Moment:
 def read_moment(typed: object) -> Moment:
     if isinstance(typed, Moment):
         return typed
-    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", str(typed).strip())
-    if _YEAR_LAST.fullmatch(text):
-        raise ValueError(f"{text[:60]!r} is ambiguous: the day or the month could come first. Write it as YYYY-MM-DD")
-    match = _YEAR_FIRST.fullmatch(text)
+    text = " ".join(str(typed).split())
+    first_word, _, rest = text.partition(" ")
+    weekday = _number_of(first_word.rstrip(".,"), _WEEKDAYS)
+    match = _YEAR_FIRST.fullmatch(_year_first(rest if weekday else text))
     if not match:
         raise ValueError(f"{text[:60]!r} is not a date. Write it as YYYY-MM-DD")
     year, month, day, clock = match.groups()
@@ -52,11 +62,39 @@ def read_moment(typed: object) -> Moment:
         raise ValueError(f"{text[:60]!r} is not a real date ({error}). Write it as YYYY-MM-DD") from None
     if value.year not in _YEARS:
         raise ValueError(f"{text!r} is outside the years {_YEARS[0]} to {_YEARS[-1]}. Check the year")
+    if weekday and weekday != value.isoweekday():
+        actual = _WEEKDAYS.split()[value.weekday()].title()
+        raise ValueError(f"{text[:60]!r} contradicts itself: {value.date()} is a {actual}. Write it as YYYY-MM-DD")
     return Moment(value, has_time=bool(clock))
 
 
+def _year_first(text: str) -> str:
+    """A date in another order, or with its month's English name, as year-month-day. Other text is left as it is."""
+    match = next(filter(None, (re.fullmatch(order, text, re.ASCII | re.IGNORECASE) for order in _OTHER_ORDERS)), None)
+    if not match:
+        return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    is_named, day = match["month"].isalpha(), int(match["day"])
+    month = _number_of(match["month"], _MONTHS) if is_named else int(match["month"])
+    if month is None:
+        return text
+    if len(match["year"]) < 4:
+        raise ValueError(f"{text[:60]!r} is ambiguous: the year could come first or last. Write it as YYYY-MM-DD")
+    if not is_named and day != month and max(day, month) <= 12:
+        raise ValueError(f"{text[:60]!r} is ambiguous: the day or the month could come first. Write it as YYYY-MM-DD")
+    if month > 12:
+        day, month = month, day
+    return f"{match['year']}-{month}-{day} {match['clock'] or ''}".strip()
+
+
+def _number_of(word: str, names: str) -> int | None:
+    """The place, from 1, of the name that begins with a word of three letters or more."""
+    numbers = (number for number, name in enumerate(names.split(), 1) if name.startswith(word.lower()))
+    return next(numbers, None) if len(word) >= 3 else None
+
+
 def _read_time(text: str) -> time:
-    return time.fromisoformat(re.sub(r"^(\d):", r"0\1:", text).upper().replace("UTC", "Z").replace(" ", ""))
+    padded = re.sub(r"^(\d):", r"0\1:", text).upper()
+    return time.fromisoformat(re.sub("UTC|GMT$", "Z", padded).replace(" ", ""))
 
 
 def read_count(typed: object) -> int:

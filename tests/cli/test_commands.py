@@ -81,6 +81,41 @@ def test_select_takes_several_words_as_dbt_does(project):
     ]
 
 
+def test_plan_and_the_summary_of_a_run_name_what_is_left_out(project):
+    asked = (*AS_OF, "-s", "other", "daly", "--start-date", "2024-01-07", "--end-date", "2024-01-08")
+    said = [
+        "Left out: the selector 'daly': it matches no model, seed, snapshot or source. Did you mean daily?",
+        "Left out: 2024-01-07..2024-01-07 of other: before the model's start_date.",
+    ]
+
+    plan, data, run = (metadag(project, *command, *asked) for command in (["plan"], ["plan", "--json"], ["run"]))
+
+    for done in (plan, run):
+        assert (done.returncode, [line for line in done.stdout.splitlines() if "Left out" in line]) == (0, said)
+    assert [line for line in run.stderr.splitlines() if "Left out" in line] == [f"! {line}" for line in said]
+    assert [(part["selector"], part["model"], part["first"]) for part in json.loads(data.stdout)["left_out"]] == [
+        ("daly", None, None),
+        (None, "other", "2024-01-07"),
+    ]
+
+
+@pytest.mark.parametrize("arguments", [["status", "-s", "other", "daly"], ["check", "-s", "daly"]])
+def test_status_and_check_name_a_selector_that_matches_nothing(project, arguments):
+    done = metadag(project, *arguments, "--json")
+
+    assert (done.returncode, bool(json.loads(done.stdout))) == (0, True)
+    assert "Left out: the selector 'daly'" in done.stderr
+
+
+def test_init_names_a_yaml_file_with_an_impossible_date(tmp_path):
+    (tmp_path / "dbt_project.yml").write_text("name: p\nvars: {since: 2024-13-45}")
+
+    done = metadag(tmp_path, "init")
+
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "dbt_project.yml is not valid YAML" in line) == (2, True)
+
+
 def test_plan_gives_reasons_and_writes_nothing(broken):
     lab, _ = broken
     events = lab.db.value("select count(*) from analytics.metadag_ledger")
@@ -127,6 +162,7 @@ def test_help_imports_neither_airflow_nor_dbt(tmp_path):
         (["plan", "--date", "01/02/2024"], "Write it as YYYY-MM-DD"),
         (["run", "--date", "2019-01-01"], "Choose among the days that are due"),
         (["plan", "--vars", "[1]"], "Write it like"),
+        (["run", "--vars", "{e: 2024-13-45}"], "in quotes"),
         (["status", "-s", "nothing"], "matches no model"),
         (["status", "--project-dir", "models"], "Give the dbt project's folder"),
         (["status", "--html", "nowhere/days.html"], "a writable folder"),

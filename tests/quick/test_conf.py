@@ -89,3 +89,8 @@ def test_a_backfill_takes_no_conf_that_each_of_its_runs_would_repeat(conf):
     assert read_conf({"select": ["a", "b+"], "batch_days": 2}, backfill=True).select == "a b+"
     with pytest.raises(InputError, match="A backfill copies its conf to every run"):
         read_conf(conf, backfill=True)
+
+
+def test_selectors_may_stand_on_lines_of_their_own():
+    assert read_conf({"select": "a\nb+\t tag:c\r\n"}).select == read_conf({"select": ["a ", "b+\ntag:c"]}).select
+    assert read_conf({"select": "a\nb+"}).select == "a b+"

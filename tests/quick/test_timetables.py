@@ -1,13 +1,23 @@
 """From the runs that Airflow's own timetables make to the days that the planner builds."""
 
-from datetime import timedelta
+from datetime import UTC, timedelta
 from types import SimpleNamespace
 
 import pendulum
 import pytest
-from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, MultipleCronTriggerTimetable
+from airflow.api_fastapi.core_api.datamodels.dag_run import TriggerDAGRunPostBody
+from airflow.sdk import (
+    DAG,
+    Asset,
+    AssetOrTimeSchedule,
+    CronTriggerTimetable,
+    MultipleCronTriggerTimetable,
+)
 from airflow.serialization.encoders import coerce_to_core_timetable
+from airflow.serialization.serialized_objects import DagSerialization
 from airflow.timetables.base import TimeRestriction
+from airflow.timetables.events import EventsTimetable
+from dateutil.relativedelta import relativedelta
 
 from metadag.airflow.conf import read_request
 from metadag.errors import InputError
@@ -16,9 +26,25 @@ from metadag.planning import planner
 from metadag.planning.facts import Facts
 from metadag.planning.history import History
 from metadag.project.graph import Project
+from support.lab import captured_log
 from support.world import batched
 
 NEW_YORK = "America/New_York"
+EVERY_KIND_OF_SCHEDULE = [
+    None,
+    "@once",
+    "@continuous",
+    "@daily",
+    "30 2 * * 1-5",
+    timedelta(hours=31),
+    relativedelta(months=1),
+    [Asset("a")],
+    CronTriggerTimetable("0 3 * * *", timezone=NEW_YORK, interval=timedelta(days=1)),
+    MultipleCronTriggerTimetable("0 1 * * 1", "0 20 * * 4", timezone="UTC"),
+    EventsTimetable([pendulum.datetime(2024, 1, 5), pendulum.datetime(2024, 4, 5)], restrict_to_events=True),
+    AssetOrTimeSchedule(timetable=CronTriggerTimetable("0 3 * * *", timezone="UTC"), assets=Asset("a")),
+]
+BY_HAND = {"data_interval_start": "2024-02-13T00:00:00Z", "data_interval_end": "2024-02-16T00:00:00Z"}
 
 
 @pytest.fixture(params=["true", "false"])
@@ -40,8 +66,23 @@ def firings(dag, last):
 
 
 def request_of(dag, run_type, **fields):
-    blank = {"dag_id": "d", "run_id": "r", "conf": None, "clear_number": 0, "data_interval_end": None}
+    blank = {"dag_id": "d", "run_id": "r", "conf": None, "clear_number": 0}
+    blank |= dict.fromkeys(("logical_date", "start_date", "data_interval_start", "data_interval_end"))
     return read_request({"dag": dag, "dag_run": SimpleNamespace(run_type=run_type, **blank | fields)}, frozenset())
+
+
+def scheduled_by(schedule):
+    return DAG("d", schedule=schedule, start_date=pendulum.datetime(2024, 1, 1, tz=NEW_YORK), max_active_runs=1)
+
+
+def posted(dag, **body):
+    """The run that Airflow makes of what its trigger form or a REST client posts, as its database returns it."""
+    stored = DagSerialization.from_dict(DagSerialization.to_dict(dag))
+    made = TriggerDAGRunPostBody(run_after="2024-05-11T09:00:00.123456Z", **body).validate_context(stored)
+    start, end = made["data_interval"] or (None, None)
+    moments = {"data_interval_start": start, "data_interval_end": end}
+    moments |= {name: made[name] for name in ("logical_date", "run_after")}
+    return {"conf": made["conf"]} | {name: at and at.astimezone(UTC) for name, at in moments.items()}
 
 
 def planned(request, zone="UTC"):
@@ -71,10 +112,9 @@ def test_a_conf_date_is_that_day_at_any_hour_with_or_without_a_logical_date(zone
 
 @pytest.mark.parametrize("run_type", ["manual", "asset_triggered"])
 def test_a_run_without_dates_takes_the_moment_it_was_asked_for_as_today(run_type):
-    long_ago = {
-        "data_interval_start": pendulum.datetime(2024, 2, 1),
-        "data_interval_end": pendulum.datetime(2024, 2, 2),
-    }
+    long_ago = dict.fromkeys(
+        ("logical_date", "data_interval_start", "data_interval_end"), pendulum.datetime(2024, 2, 1)
+    )
     request = request_of(DAG("d", schedule="@daily"), run_type, run_after=pendulum.datetime(2024, 5, 11, 9), **long_ago)
     assert (planned(request), request.historical) == (["2024-01-01..2024-05-10"], False)
 
@@ -122,6 +162,55 @@ def test_only_the_newest_scheduled_run_is_not_historical(either_kind_of_interval
     dag = DAG("d", schedule=f"0 {fired.hour} * * *", start_date=fired.subtract(days=5))
     runs = list(firings(dag, str(fired.date())))[-3:]
     assert [request_of(dag, "scheduled", **run).historical for run in runs] == [True, True, False]
+
+
+@pytest.mark.parametrize("clears", [0, 1])
+@pytest.mark.parametrize(("hours_late", "historical"), [(0, False), (23, False), (24, True), (100, True)])
+def test_a_scheduled_run_keeps_the_kind_that_it_started_with(either_kind_of_interval, hours_late, historical, clears):
+    dag = DAG("d", schedule="@daily", start_date=pendulum.datetime(2024, 3, 1))
+    *_, run = firings(dag, "2024-03-10")
+    started = run["run_after"].add(hours=hours_late)
+    # This task runs long after the next interval has ended.
+    assert request_of(dag, "scheduled", **run, start_date=started, clear_number=clears).historical is historical
+
+
+@pytest.mark.parametrize("schedule", EVERY_KIND_OF_SCHEDULE, ids=lambda schedule: type(schedule).__name__)
+def test_a_plain_trigger_is_a_routine_run(either_kind_of_interval, schedule):
+    dag = scheduled_by(schedule)
+    dates = (None, "2024-05-11T08:59:41Z", "2024-03-10T12:00:00-04:00", "2024-03-01T00:30:00+02:00")
+    runs = [posted(dag, logical_date=date) for date in dates]
+    # `airflow dags trigger` and TriggerDagRunOperator infer the interval from the present, not from the logical date.
+    start, end = coerce_to_core_timetable(dag.timetable).infer_manual_data_interval(
+        run_after=pendulum.instance(runs[2]["run_after"])
+    )
+    runs.append(runs[2] | {"data_interval_start": start, "data_interval_end": end})
+    for run in runs:
+        for run_type in ("manual", "operator_triggered"):
+            assert planned(request_of(dag, run_type, **run)) == ["2024-01-01..2024-05-10"]
+
+
+@pytest.mark.parametrize("schedule", EVERY_KIND_OF_SCHEDULE, ids=lambda schedule: type(schedule).__name__)
+def test_an_interval_given_by_hand_is_refused_with_the_conf_to_use(either_kind_of_interval, schedule):
+    dag = scheduled_by(schedule)
+    for date in ("2024-05-11T08:59:41Z", *BY_HAND.values()):
+        for conf in ({}, {"as_of": "2024-03-01"}, {"full_refresh": True}):
+            with pytest.raises(InputError, match=r"data interval 2024-02-13.* to 2024-02-16.*start_date and end_date"):
+                request_of(dag, "manual", **posted(dag, logical_date=date, conf=conf, **BY_HAND))
+
+
+def test_one_instant_given_by_hand_is_refused_too():
+    dag = scheduled_by("@daily")
+    run = posted(dag, logical_date="2024-05-11T08:59:41Z", **dict.fromkeys(BY_HAND, "2024-02-13T00:00:00Z"))
+    with pytest.raises(InputError, match="start_date and end_date"):
+        request_of(dag, "asset_materialization", **run)
+
+
+def test_conf_dates_go_before_an_interval_given_by_hand_and_the_log_says_so():
+    dag = scheduled_by("@daily")
+    run = posted(dag, logical_date="2024-05-11T08:59:41Z", conf={"date": "2024-02-01"}, **BY_HAND)
+    with captured_log() as log:
+        assert planned(request_of(dag, "manual", **run)) == ["2024-02-01..2024-02-01"]
+    assert "data interval 2024-02-13" in log.getvalue()
 
 
 def test_a_today_in_the_future_is_refused():

@@ -1,15 +1,18 @@
 """Meta and conf as people type them."""
 
 from datetime import date, datetime
+from pathlib import Path
 
 import pytest
 
+from metadag.cli import options
 from metadag.errors import InputError
 from metadag.periods import Calendar
 from metadag.planning.request import read_conf
 from metadag.project.manifest import read_project
 from metadag.project.nodes import Kind
 from support.manifests import batched, data_test, manifest, node
+from support.typed_dates import CLEAR_DATES, UNCLEAR_DATES
 
 FIRST_OF_FEBRUARY = [
     "2024-02-01",
@@ -29,7 +32,9 @@ FIRST_OF_FEBRUARY = [
     datetime(2024, 2, 1),
 ]
 NO_DATES = [
+    *UNCLEAR_DATES,
     ("01/02/2024", "ambiguous"),
+    ("30 Feb 2024", "not a real date"),
     ("1.2.24", "ambiguous"),
     ("01/02/2024 00:00", "ambiguous"),
     ("2024-02-30", "not a real date"),
@@ -54,6 +59,45 @@ def test_each_spelling_of_a_date_is_that_day_in_any_zone(typed, zone):
 
     assert calendar.label(*model.batching.range) == "2024-02-01..2024-02-01"
     assert read_conf({"date": typed}).days(calendar) == model.batching.range
+
+
+@pytest.mark.parametrize(("typed", "day"), CLEAR_DATES)
+def test_a_date_that_can_mean_only_one_day_is_that_day_in_meta_conf_and_flags(typed, day):
+    model, project = read(batched("m", start_date=typed, end_date=typed))
+
+    assert not project.problems
+    assert Calendar().describe(model.batching.range) == f"{day}..{day}"
+    assert read_conf({"date": typed}).days(Calendar()) == model.batching.range
+    assert options.request({"start_date": typed, "end_date": typed}).conf.days(Calendar()) == model.batching.range
+
+
+def test_a_time_after_a_month_name_names_its_hour():
+    hours = Calendar("hour")
+    assert hours.describe(read_conf({"date": "Feb 1, 2024 7:30"}).days(hours)).startswith("2024-02-01T07:00+00:00..")
+
+
+@pytest.mark.parametrize(
+    ("typed", "says"),
+    [
+        ("{ok: 1, e: 2024-13-45}", "--vars: the value of e .*month must be in 1..12.*in quotes"),
+        ("{e: [{at: 2024-02-01 25:00:00}]}", "--vars: the value of e .*in quotes"),
+        ("{e: !!int s3cret}", "--vars: the value of e "),
+        ("{e: !!bool s3cret}", "--vars: the value of e "),
+        ("{e: {2024-01-01: 1}}", "--vars: the value of e .*in quotes"),
+        ("{e: &loop [*loop]}", "--vars: the value of e "),
+        ("{2024-01-01: a}", "--vars .*in quotes"),
+        ("{a: s3cret", "--vars is not a YAML mapping"),
+    ],
+)
+def test_vars_that_cannot_be_read_are_refused_by_name_and_never_shown(typed, says):
+    with pytest.raises(InputError, match=says) as refused:
+        options.settings(Path(), None, None, typed)
+    assert "s3cret" not in str(refused.value)
+
+
+def test_vars_keep_their_types():
+    vars = options.settings(Path(), None, None, "{a: 2024-02-01, b: '2024-13-45', c: {1: x}}").vars
+    assert vars == {"a": date(2024, 2, 1), "b": "2024-13-45", "c": {1: "x"}}
 
 
 @pytest.mark.parametrize(("typed", "says"), NO_DATES)

@@ -77,6 +77,45 @@ def test_a_manual_run_builds_its_conf_dates_whatever_its_logical_date(airflow, l
     assert lab.rows("a", "id") == [(4,), (5,), (6,), (9,)]
 
 
+def test_a_data_interval_given_by_hand_is_refused_and_an_inferred_one_is_a_routine_run(airflow, lab):
+    lab.batched("a", end_date="2024-01-10")
+    lab.load()
+    airflow.deploy(lab, daily(1, 31, "CronDataIntervalTimetable('0 0 * * *', 'Europe/Berlin')", catchup=False))
+
+    refused = airflow.run(lab, "2024-01-20T09:00:00Z", interval=("2024-01-03T00:00:00Z", "2024-01-06T00:00:00Z"))
+    assert (refused.state, refused.failed, lab.exists("a")) == ("failed", ["a.plan"], False)
+    assert "start_date and end_date" in refused.log
+
+    plain = airflow.run(lab, "2024-01-21T09:00:00Z")
+    assert (plain.state, plain.built) == ("success", {"a": [days(1, 10)]})
+
+
+def test_a_run_that_outlasts_its_interval_still_takes_its_snapshot(airflow, lab):
+    lab.model("stored", f"select id, amount from {RAW}")
+    config = {"strategy": "check", "unique_key": "id", "check_cols": "all"}
+    lab.write("snapshots/kept.yml", {"snapshots": [{"name": "kept", "relation": "ref('stored')", "config": config}]})
+    lab.load()
+    # Each task imports the DAG file again, and so reads this file anew.
+    lab.write("firings.txt", datetime.now(UTC).isoformat())
+    body = f"""
+        from airflow.timetables.events import EventsTimetable
+
+        firings = [pendulum.parse(line) for line in open({str(lab.folder / "firings.txt")!r}).read().split()]
+        dates = dict(schedule=EventsTimetable(firings), start_date=pendulum.datetime(2024, 1, 1), catchup=True)
+        dag = MetaDag(dag_id=dag_id, **config, **dates)
+    """
+    with closing(psycopg2.connect(**lab.db.login)) as connection:
+        connection.cursor().execute("lock table raw.events")
+        airflow.deploy(lab, body=body)
+        (run,) = airflow.runs(lab, state="running")
+        # The next run falls due while the first task waits at the source.
+        with (lab.folder / "firings.txt").open("a") as firings:
+            firings.write(f" {datetime.now(UTC).isoformat()}")
+
+    assert airflow.wait(lab, run).state == "success"
+    assert lab.exists("kept")
+
+
 def test_catchup_runs_that_overlap_build_each_day_once(airflow, lab):
     lab.batched("a", days_max=1)
     lab.load()

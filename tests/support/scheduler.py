@@ -67,9 +67,10 @@ class Scheduler:
     def pause(self, lab, paused=True):
         self.call("PATCH", f"/dags/{lab.dag_id}", {"is_paused": paused})
 
-    def trigger(self, lab, logical_date=None, **conf):
+    def trigger(self, lab, logical_date=None, interval=(None, None), **conf):
         """Returns the run's id."""
         body = {"logical_date": logical_date, "conf": conf}
+        body["data_interval_start"], body["data_interval_end"] = interval
         return self.call("POST", f"/dags/{lab.dag_id}/dagRuns", body)["dag_run_id"]
 
     def clear(self, lab, run_id, *tasks):

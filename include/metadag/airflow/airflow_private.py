@@ -22,6 +22,11 @@ def connect(upstream: Any, task: Any) -> None:
     task.upstream_task_ids.add(upstream.task_id)
 
 
+def is_mapped(task: Any) -> bool:
+    """False for a task group too."""
+    return bool(getattr(task, "is_mapped", False))
+
+
 def withdraw(task: Any) -> None:
     """Takes a task out of its DAG and group, until `restore`."""
     del task.dag.task_dict[task.task_id], task.task_group.children[task.task_id]
@@ -83,6 +88,20 @@ def next_firing(dag: Any, start: datetime, end: datetime) -> datetime | None:
         restriction=TimeRestriction(instance(start), dag.end_date, catchup=True),
     )
     return info.run_after if info else None
+
+
+def inferred_interval(dag: Any, moment: datetime) -> tuple[int, int] | None:
+    """The data interval of a run that is triggered for this moment, in seconds. None if the timetable has none."""
+    try:
+        start, end = coerce_to_core_timetable(dag.timetable).infer_manual_data_interval(run_after=instance(moment))
+    except NotImplementedError:
+        return None
+    return int(start.timestamp()), int(end.timestamp())
+
+
+def times_cleared(run: Any) -> int:
+    """How often tasks of the DAG run were cleared."""
+    return run.clear_number or 0
 
 
 def serialized(dag: Any) -> dict[str, Any]:

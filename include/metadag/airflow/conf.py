@@ -1,15 +1,19 @@
 """From an Airflow run to a Request, and the trigger form."""
 
+import logging
 import time
-from datetime import timedelta
+from datetime import UTC, timedelta, timezone
 from typing import Any
 
 from airflow.sdk import Param
 
-from metadag.airflow.airflow_private import next_firing, previous_firing
+from metadag.airflow.airflow_private import inferred_interval, next_firing, previous_firing, times_cleared
 from metadag.errors import InputError
 from metadag.planning.request import Conf, Request, read_conf
 
+log = logging.getLogger("metadag")
+
+_FARTHEST_ZONES = (timezone(timedelta(hours=-12)), timezone(timedelta(hours=14)))
 _SECTIONS = {"Days to build (none: whatever is due)": ("date", "start_date", "end_date", "days_max")}
 
 
@@ -42,7 +46,18 @@ def read_request(context: Any, shadowed: frozenset[str]) -> Request:
             since = previous_firing(dag, asked_at - timedelta(seconds=1))
         interval = (int(since.timestamp()), int(asked_at.timestamp())) if since else None
         following = next_firing(dag, start, asked_at)
-        historical = backfill or bool(following and following.timestamp() <= clock)
+        # Not the task's own clock: all tasks and retries of a run must agree. Clearing a finished run starts it anew.
+        started = run.start_date.timestamp() if run.start_date else clock
+        historical = backfill or bool(following and following.timestamp() <= started)
+    elif run.run_type != "asset_triggered" and _has_interval_by_hand(run, dag):
+        given = f"{run.data_interval_start.isoformat(' ')} to {run.data_interval_end.isoformat(' ')}"
+        if not conf.has_dates:
+            raise InputError(
+                f"This run was given the data interval {given}, which does not choose the days to build. Trigger a "
+                "new run with Data Interval left on automatic. To build certain days, give the first and the last "
+                "as start_date and end_date, in the trigger form or the conf."
+            )
+        log.warning("This run builds the dates in its conf, not the data interval %s that it was also given.", given)
     if backfill and not interval:
         raise InputError("This DAG's timetable gives a backfill run no interval. Trigger a run with dates instead.")
     return Request(
@@ -53,5 +68,19 @@ def read_request(context: Any, shadowed: frozenset[str]) -> Request:
         interval=interval,
         backfill=backfill,
         historical=historical,
-        clears=run.clear_number or 0,
+        clears=times_cleared(run),
     )
+
+
+def _has_interval_by_hand(run: Any, dag: Any) -> bool:
+    """Whether a triggered run's data interval is one that Airflow would not have inferred. Airflow does not record it.
+
+    The form and the REST API infer from the logical date, the command line and operators from `run_after`.
+    """
+    if not (run.data_interval_start and run.data_interval_end):
+        return False
+    given = (int(run.data_interval_start.timestamp()), int(run.data_interval_end.timestamp()))
+    # "A month earlier" depends on the date in the zone that the logical date was written in, which is not kept.
+    zones = (UTC, dag.timezone, *_FARTHEST_ZONES)
+    moments = (moment.astimezone(zone) for zone in zones for moment in (run.logical_date, run.run_after) if moment)
+    return all(inferred_interval(dag, moment) != given for moment in moments)

@@ -92,6 +92,15 @@ def test_task(node: DbtNode, task_args: dict[str, Any], render: Any, on_warning:
     )
 
 
+def operator_kwargs(node: DbtNode) -> dict[str, Any]:
+    """The node's `meta.cosmos.operator_kwargs`."""
+    return dict(node.operator_kwargs_to_override)
+
+
+def file_of(node: DbtNode) -> str:
+    return str(node.original_file_path)
+
+
 def with_options(render: Any, **changes: Any) -> Any:
     """`replace` would lose the project path, which is no field of the constructor."""
     return replace(render, dbt_project_path=render.project_path, **changes)

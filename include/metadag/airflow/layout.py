@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,11 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import TaskGroup
 from cosmos.constants import SourceRenderingBehavior, TestBehavior
 
-from metadag.airflow import airflow_private, operators
+from metadag.airflow import airflow_private, cosmos_private, operators
 from metadag.airflow.cosmos_private import DbtNode
 from metadag.airflow.duties import Duty, Scope
 from metadag.airflow.recipes import Maker, Recipe
+from metadag.airflow.trigger_rules import AskedRule
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
@@ -67,6 +68,7 @@ class Layout:
         self.recipes: dict[str, Recipe] = {}
         self._passed_through: dict[str, list[Any]] = {}
         self._sensors: dict[str, Any] = {}
+        self._asked_rules: dict[str, AskedRule] = {}
         self._apart = [test for test in self.project.tests.values() if self._has_own_task(test)]
         exclude = " ".join(self.render.exclude)
         self._scope = Scope(frozenset(self.offers), frozenset(t.id for t in self._apart), exclude, self.shadowed_params)
@@ -84,7 +86,7 @@ class Layout:
             self.test_tasks[test.id] = self._own_task(test)
         for node in self.project.in_order(self.tasks):
             for task in self.tasks[node.id].first:
-                _follow(task, [*self._awaited(node), *self._waits_on_sisters(node)])
+                self._follow(task, [*self._awaited(node), *self._waits_on_sisters(node)])
 
     def _is_detached(self, test: Assertion) -> bool:
         return len(test.parents) > 1 and self.render.should_detach_multiple_parents_tests
@@ -96,13 +98,16 @@ class Layout:
         alone = len(subjects) > 1 or test.id in self.project.named_tests or self._is_detached(test)
         return alone and test.id in self.listed and any(subject.id in self.offers for subject in subjects)
 
-    def _make(self, recipe: Recipe, name: str, group: Any) -> Any:
+    def _make(self, recipe: Recipe, name: str, group: Any, tests: Iterable[DbtNode] = ()) -> Any:
+        # A sensor only waits for its node, whose own rule belongs to the DAG that builds it.
+        own = None if recipe.operator is operators.MetaWaitSensor else recipe.node
+        asked = self.maker.asked_rule(group, own, tests)
         name = self._legal(name, recipe.duty.test or recipe.node.unique_id, group)
         if task := self.early.get(group.child_id(name)):
             airflow_private.restore(task, group)
         else:
             task = self.maker.make(recipe, name, group)
-        self.recipes[task.task_id] = recipe
+        self.recipes[task.task_id], self._asked_rules[task.task_id] = recipe, asked
         return task
 
     def _batched(self, node: Node, offer: Offer) -> Tasks:
@@ -114,7 +119,7 @@ class Layout:
         most = 1 if meta.ordered else meta.max_active_batches
         run = self._make(replace(recipe, operator=operators.MetaBatchOperator, most_active=most), "run", group)
         test = self._test_task(node, offer, "test", group)
-        _follow(test, [plan, run])
+        self._follow(test, [plan, run], within_node=True)
         return Tasks(group, [plan], [plan, run], [test])
 
     def _whole(self, node: Node, offer: Offer) -> Tasks | None:
@@ -137,7 +142,7 @@ class Layout:
         if not needs_test_task:
             return Tasks(task, [task], [task], [task])
         test = self._test_task(node, offer, "test" if grouped else f"{offer.node.name}_test", group)
-        _follow(test, [task])
+        self._follow(test, [task], within_node=True)
         return Tasks(group if grouped else task, [task], [task], [test])
 
     def _source(self, node: Node, offer: Offer) -> Tasks | None:
@@ -160,19 +165,18 @@ class Layout:
             tasks.append(self._test_task(node, offer, "test" if grouped else f"{offer.node.name}_source_test", group))
         front = [offer.custom] if offer.custom else []
         for task in tasks:
-            _follow(task, front)
+            self._follow(task, front)
         handle = offer.custom or (group if grouped else next(iter(tasks), None))
         return Tasks(handle, [], front, tasks or front) if handle else None
 
     def _test_task(self, node: Node, offer: Offer, name: str, group: Any) -> Any:
-        overrides: dict[str, Any] = {}
-        for test in self.project.tests_of(node):
-            if test.id in self.listed and test.id not in self._scope.tests_apart:
-                overrides |= self.listed[test.id].operator_kwargs_to_override
+        ids = [test.id for test in self.project.tests_of(node) if test.id not in self._scope.tests_apart]
+        tests = [self.listed[id] for id in ids if id in self.listed]
+        overrides = {key: value for test in tests for key, value in cosmos_private.operator_kwargs(test).items()}
         announces = self.render.emit_datasets and node.is_built
         duty = Duty(self._scope, node.id, batched=bool(node.incrementality), announces=announces)
         recipe = Recipe(operators.MetaTestOperator, offer.node, duty, overrides=overrides, maturity=node.maturity)
-        return self._make(recipe, name, group)
+        return self._make(recipe, name, group, tests)
 
     def _own_task(self, test: Assertion) -> Any:
         home = next((subject.id for subject in self.project.subjects(test) if subject.id in self.offers), None)
@@ -181,7 +185,7 @@ class Layout:
             Recipe(operators.MetaTestOperator, self.listed[test.id], duty), f"{test.name}_test", self.group
         )
         parents = [self.project.nodes[id] for id in test.parents]
-        _follow(task, [task for parent in parents for task in self._finished(parent, tested=False)])
+        self._follow(task, [task for parent in parents for task in self._finished(parent, tested=False)])
         return task
 
     def _waits_on_sisters(self, node: Node) -> list[Any]:
@@ -194,11 +198,14 @@ class Layout:
             duty = Duty(self._scope, other.id, batched=bool(other.incrementality), schedule=self.elsewhere[other.id])
             recipe = Recipe(operators.MetaWaitSensor, self.listed[other.id], duty)
             self._sensors[other.id] = self._make(recipe, f"{recipe.node.name}_wait", self.group)
-            _follow(self._sensors[other.id], self._finished(other, tested=True))
+            self._follow(self._sensors[other.id], self._finished(other, tested=True))
         return [self._sensors[other.id] for other in awaited]
 
     def _empty(self, name: str, node: Node, group: Any, **arguments: Any) -> Any:
-        return EmptyOperator(task_id=self._legal(name, node.id, group), dag=self.dag, task_group=group, **arguments)
+        asked = self.maker.asked_rule(group, self.offers[node.id].node)
+        task = EmptyOperator(task_id=self._legal(name, node.id, group), dag=self.dag, task_group=group, **arguments)
+        self._asked_rules[task.task_id] = asked
+        return task
 
     def _group(self, node: Node, offer: Offer) -> Any:
         name = self._legal(offer.node.name, node.id, offer.group)
@@ -230,13 +237,10 @@ class Layout:
             return self._passed_through[node.id]
         return self.tasks[node.id].tested if tested else self.tasks[node.id].built
 
-
-def _follow(task: Any, upstream: list[Any]) -> None:
-    if not upstream:
-        return
-    for other in upstream:
-        task.set_upstream(other) if isinstance(other, TaskGroup) else airflow_private.connect(other, task)
-    # A mapped task with no batches is skipped, and its plan is always upstream too. So this rule goes on after zero
-    # batches, stops at any failure, and still passes on a skip that comes from outside.
-    mapped = any(getattr(other, "is_mapped", False) for other in upstream)
-    task.trigger_rule = "none_failed_min_one_success" if mapped else "all_success"
+    def _follow(self, task: Any, upstream: list[Any], within_node: bool = False) -> None:
+        """Puts the task after others, and gives it its trigger rule. `within_node` if they are of the same node."""
+        asked = self._asked_rules[task.task_id]
+        for other in upstream:
+            task.set_upstream(other) if isinstance(other, TaskGroup) else airflow_private.connect(other, task)
+        after_batches = any(airflow_private.is_mapped(other) for other in upstream)
+        task.trigger_rule = asked.after_dbt_tasks(task.task_id, after_batches, within_node) if upstream else asked.name

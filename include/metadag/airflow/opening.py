@@ -1,5 +1,6 @@
 """From a running task's Cosmos arguments to an open project and warehouse."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ from metadag.airflow.conf import read_request
 from metadag.airflow.duties import Duty, Scope
 from metadag.errors import InputError
 from metadag.execution.run import Run
-from metadag.execution.selection import selection
+from metadag.execution.selection import describe, selection, selectors_left_out
 from metadag.execution.site import connect
 from metadag.project.nodes import Role
 from metadag.warehouse.process import interpreter_of
 from metadag.warehouse.runner import Options, Result
 from metadag.warehouse.session import Session, Settings, open_session
+
+log = logging.getLogger("metadag")
 
 _OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` and deploy the new manifest."
 
@@ -46,6 +49,10 @@ def open_task(duty: Duty, stock: Any, context: Any) -> Iterator[Run | None]:
             if request.conf.select and not _is_selected(session, duty, selected):
                 yield None
             else:
+                # A model's plan has said it for its batches.
+                if context["ti"].map_index < 0:
+                    for line in describe(selectors_left_out(session, request.conf.select, selected)):
+                        log.warning("%s", line)
                 yield Run(session.project, connect(session, _options(session, stock, context)), request, selected)
 
 

@@ -13,7 +13,7 @@ from metadag.airflow.duties import Duty
 from metadag.airflow.opening import open_task
 from metadag.airflow.published import publishing
 from metadag.errors import GateError, InputError, MetadagError
-from metadag.execution import batches, testing, waiting, whole
+from metadag.execution import batches, selection, testing, waiting, whole
 from metadag.execution.run import Run
 from metadag.project.nodes import Kind, Node
 
@@ -124,6 +124,8 @@ class MetaPlanOperator(Step):
     ui_color, ui_fgcolor = "#DBCDF6", "#000"
 
     def perform(self, run: Run, node: Node, context: Any) -> list[dict[str, Any]]:
+        for line in selection.describe(selection.days_left_out(run.project, run.request, [node.id])):
+            log.warning("%s", line)
         return [batch.to_json() for batch in batches.plan(run, node, most_mapped_tasks())]
 
     def passed_over(self) -> list[Any]:

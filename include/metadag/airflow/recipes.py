@@ -1,6 +1,7 @@
 """Making one task. A recipe holds nothing of the user's configuration, so it can be kept on disk."""
 
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from cosmos.constants import SourceRenderingBehavior
 from metadag.airflow import cosmos_private, operators
 from metadag.airflow.cosmos_private import DbtNode
 from metadag.airflow.duties import Duty
+from metadag.airflow.trigger_rules import AskedRule
 from metadag.errors import InputError
 
 _AIRFLOW_ARGUMENTS = frozenset(inspect.signature(BaseOperator.__init__).parameters)
@@ -52,6 +54,22 @@ class Maker:
             )
         return self._stock[key]
 
+    def asked_rule(self, group: Any, node: DbtNode | None, tests: Iterable[DbtNode] = ()) -> AskedRule:
+        """The user's trigger_rule for a task of the node that runs these tests. The nearest place wins."""
+        places = [
+            ("default_args", self.dag.default_args, False),
+            ("default_args", group.default_args, False),
+            ("operator_args", self.task_args.get("default_args") or {}, False),
+            ("operator_args", self.task_args, False),
+        ]
+        for other in filter(None, (node, *tests)):
+            place = f"meta.cosmos.operator_kwargs of {other.name} ({cosmos_private.file_of(other)})"
+            places.append((place, cosmos_private.operator_kwargs(other), other is node))
+        for place, arguments, is_of_node in reversed(places):
+            if rule := arguments.get("trigger_rule"):
+                return AskedRule(str(getattr(rule, "value", rule)), place, is_of_node)
+        return AskedRule()
+
     def make(self, recipe: Recipe, name: str, group: Any) -> Any:
         kind, arguments = recipe.operator, self._arguments(recipe)
         own = _AIRFLOW_ARGUMENTS | _SENSOR_ARGUMENTS if kind is operators.MetaWaitSensor else _AIRFLOW_ARGUMENTS
@@ -64,6 +82,9 @@ class Maker:
                 f"The operator argument full_refresh would make each batch of {recipe.node.name} erase the others. "
                 "Remove it, and trigger a run with the conf full_refresh instead."
             )
+        if recipe.most_active:
+            limits = (recipe.most_active, given.get("max_active_tis_per_dag"))
+            airflow["max_active_tis_per_dag"] = min(filter(None, limits))
         airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "duty": replace(recipe.duty, arguments=dbt)}
         if kind is operators.MetaBatchOperator:
             airflow |= {"trigger_rule": "all_success", "map_index_template": "{{ task.batch.label }}"}
@@ -85,8 +106,6 @@ class Maker:
             arguments.setdefault("doc_md", f"**Maturity:** `{recipe.maturity.replace('`', '')}`")
         if kind is operators.MetaWaitSensor:
             arguments["mode"] = "reschedule"
-        if recipe.most_active:
-            arguments["max_active_tis_per_dag"] = recipe.most_active
         if recipe.duty.announces:
             arguments["outlets"] = [*arguments.get("outlets", ()), self._alias]
         elif kind in (operators.MetaPlanOperator, operators.MetaBatchOperator, operators.MetaWaitSensor):

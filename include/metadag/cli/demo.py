@@ -57,8 +57,8 @@ def run_demo(use_duckdb: bool, verbose: bool) -> int:
 
         say("Running the DAG as of 2023-08-31.")
         settings = options.settings(project, project, target, None)
-        tasks = local_run.run(settings, _CONF, verbose)
-        show.tasks(tasks)
+        tasks, left_out = local_run.run(settings, _CONF, verbose)
+        show.tasks(tasks, left_out)
         if local_run.has_failed(tasks):
             return 1
         with open_session(settings) as session:

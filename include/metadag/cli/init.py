@@ -127,10 +127,12 @@ def _path_code(path: Path, project: Path, airflow_dir: Path) -> str:
 def _read_yaml(file: Path) -> dict[str, Any]:
     import yaml
 
+    from metadag.cli.typed_yaml import load
+
     try:
-        content = (yaml.safe_load(file.read_bytes()) if file.exists() else None) or {}
+        content = (load(file.read_bytes()) if file.exists() else None) or {}
     except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML. Mend it first: {error}") from None
+        raise InputError(f"{file} is not valid YAML. Mend it first: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise InputError(f"{file} is not a YAML mapping. Mend it first.")
     return content

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from metadag.cli import options, show
 from metadag.cli.progress import Watcher
 from metadag.execution.run import open_run
+from metadag.execution.selection import LeftOut, left_out
 from metadag.sandbox import airflow_home
 from metadag.warehouse.session import Settings, open_session
 
@@ -38,14 +39,18 @@ dag = MetaDag(
 '''
 
 
-def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> list[dict[str, Any]]:
-    """Returns each task's end. Airflow must not have been imported yet: it reads its settings on import."""
+def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> tuple[list[dict[str, Any]], list[LeftOut]]:
+    """Returns each task's end, and what was left out of the request.
+
+    Airflow must not have been imported yet: it reads its settings on import.
+    """
     request = options.request(conf)
     with tempfile.TemporaryDirectory(prefix="metadag-run-") as folder:
         home = Path(folder)
         with open_session(settings) as session:
             # Bad input and a dead database are reported once, before any task.
             opened = open_run(session, request, session.project.nodes)
+            unmet = left_out(session, request, opened.selected)
             session.dbt.call("write_manifest", str(home / "manifest.json"))
             given = {
                 "project": {
@@ -69,12 +74,13 @@ def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> list[dict[st
             watcher = Watcher(opened, show.console(terminal, interactive=not verbose))
             for problem in opened.project.problems_for(opened.selected):
                 watcher.warn(str(problem))
+            watcher.warn_of(unmet)
             with watcher.bar, _noting_interrupts(watcher):
                 dag = runpy.run_path(str(home / "dags" / "run.py"), {"callbacks": watcher.callbacks()})["dag"]
                 if not verbose:
                     logging.getLogger("metadag").addHandler(watcher)
                 tasks = task_ends(dag.test(logical_date=None, run_conf=conf))
-    return [{**task, "cause": watcher.causes.get((task["task"], task["batch"]))} for task in tasks]
+    return [{**task, "cause": watcher.causes.get((task["task"], task["batch"]))} for task in tasks], unmet
 
 
 def task_ends(dag_run: Any) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import date as calendar_date
 from itertools import pairwise
 from pathlib import Path
@@ -54,14 +55,14 @@ def run(
     from metadag.cli import local_run, show
 
     try:
-        tasks = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
+        tasks, unmet = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
     except KeyboardInterrupt:
         print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
         raise
     if as_json:
-        print(json.dumps({"tasks": tasks}))
+        print(json.dumps({"tasks": tasks, "left_out": [asdict(part) for part in unmet]}))
     else:
-        show.tasks(tasks)
+        show.tasks(tasks, unmet)
     raise typer.Exit(int(local_run.has_failed(tasks)))
 
 
@@ -86,11 +87,16 @@ def plan(
     from metadag.cli import show
     from metadag.execution import reports
     from metadag.execution.run import open_run
+    from metadag.execution.selection import left_out
     from metadag.warehouse.session import open_session
 
     with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
-        report = reports.plan(open_run(session, request, session.project.nodes))
-    print(json.dumps(report)) if as_json else show.plan(report)
+        opened = open_run(session, request, session.project.nodes)
+        report, unmet = reports.plan(opened), left_out(session, request, opened.selected)
+    if as_json:
+        print(json.dumps({**report, "left_out": [asdict(part) for part in unmet]}))
+    else:
+        show.plan(report, unmet)
 
 
 @app.command()
@@ -109,11 +115,13 @@ def status(
     from metadag.cli import show
     from metadag.execution import reports
     from metadag.execution.run import open_run
+    from metadag.execution.selection import left_out
     from metadag.warehouse.session import open_session
     from metadag.web.page import render
 
     with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
         opened = open_run(session, request, session.project.nodes)
+        show.left_out(left_out(session, request, opened.selected), sys.stderr)
         report, page = reports.status(opened), render(reports.page(opened)) if html else ""
     if html:
         try:
@@ -138,6 +146,7 @@ def check(
 ) -> None:
     """Find mistakes in the project's meta. Needs no database."""
     from metadag.cli import show
+    from metadag.execution.selection import selectors_left_out
     from metadag.project import rules
     from metadag.project.manifest import load_manifest, read_project
     from metadag.warehouse.session import open_session
@@ -152,7 +161,10 @@ def check(
             project = session.project
             problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
             if select:
-                names = {project.nodes[id].name for id in session.select(" ".join(select)) & project.nodes.keys()}
+                selectors = " ".join(" ".join(select).split())
+                selected = session.select(selectors) & project.nodes.keys()
+                show.left_out(selectors_left_out(session, selectors, selected), sys.stderr)
+                names = {project.nodes[id].name for id in selected}
                 problems = [problem for problem in problems if problem.model in names]
             problems += rules.shadowed_vars(project, session.target["vars"])
     if as_json:

@@ -35,17 +35,11 @@ FullRefresh = Annotated[bool, Option("--full-refresh", help="Recreate the tables
 
 
 def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None) -> "Settings":
-    import yaml
-
+    from metadag.cli.typed_yaml import read_vars
     from metadag.sandbox.telemetry import TELEMETRY_OFF
     from metadag.warehouse.session import Settings
 
-    try:
-        parsed = yaml.safe_load(vars or "{}")
-    except yaml.YAMLError:
-        parsed = None
-    if not isinstance(parsed, dict):
-        raise InputError("--vars is not a YAML mapping. Write it like '{key: value}'.")
+    parsed = read_vars(vars or "{}")
     near = (folder for folder in (Path(), project_dir) if (folder / "profiles.yml").is_file())
     profiles_dir = profiles_dir or next(near, Path("~/.dbt").expanduser())
     env = {**os.environ, **TELEMETRY_OFF}

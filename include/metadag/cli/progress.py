@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.text import Text
 
 from metadag.execution.run import Run
+from metadag.execution.selection import LeftOut, describe
 
 _WIDEST_NAME = 40
 
@@ -41,6 +42,7 @@ class Watcher(logging.Handler):
         self._planned: dict[str, int] = {}
         self._started: Counter[str] = Counter()
         self._since = 0.0
+        self._said: set[str] = set()
 
     def callbacks(self) -> dict[str, Any]:
         # Functions, because Airflow copies a task's arguments deeply, and would copy a method's object with them.
@@ -52,8 +54,15 @@ class Watcher(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         # Errors fail their task, and the summary gives them.
-        if record.name == "metadag" and record.levelno == logging.WARNING and not self.interrupted:
+        is_warning = record.name == "metadag" and record.levelno == logging.WARNING
+        if is_warning and not self.interrupted and record.getMessage() not in self._said:
             self.warn(record.getMessage())
+
+    def warn_of(self, left_out: list[LeftOut]) -> None:
+        """Says once what the tasks will each log."""
+        self._said.update(line for part in left_out for line in describe([part]))
+        for line in describe(left_out):
+            self.warn(line)
 
     def warn(self, message: str) -> None:
         self._console.print(Text.assemble(("! ", "yellow"), message), soft_wrap=True)

@@ -1,6 +1,7 @@
 """Reports for the terminal."""
 
 from collections import Counter
+from collections.abc import Iterable
 from textwrap import indent
 from typing import Any, TextIO
 
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from metadag.cli import strips
 from metadag.execution.batches import REASONS
+from metadag.execution.selection import LeftOut, describe
 from metadag.project.graph import Project
 from metadag.project.problems import Problem
 
@@ -48,7 +50,12 @@ def _print_table(rows: Table) -> None:
     out.print(rows)
 
 
-def plan(report: dict[str, Any]) -> None:
+def left_out(parts: Iterable[LeftOut], file: TextIO | None = None) -> None:
+    for line in describe(parts):
+        console(file).print(line, style="yellow", soft_wrap=True)
+
+
+def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
     rows = table("Model", "Days", "Reason", "Why")
     for model in report["models"]:
         for batch in model["batches"]:
@@ -57,6 +64,7 @@ def plan(report: dict[str, Any]) -> None:
             rows.add_row(model["model"], _label(held), _styled(held["state"]), held["cause"])
     if rows.row_count:
         _print_table(rows)
+    left_out(unmet)
     counts = [len(model["batches"]) for model in report["models"] if model["batches"]]
     console().print(f"{sum(counts)} batch(es) of {len(counts)} model(s) to build." if counts else "No batch to build.")
 
@@ -94,7 +102,7 @@ def problems(project: Project, found: list[Problem]) -> None:
     console().print(f"{batched} batched model(s), {levels['error']} error(s), {levels['warning']} warning(s).")
 
 
-def tasks(finished: list[dict[str, Any]]) -> None:
+def tasks(finished: list[dict[str, Any]], unmet: Iterable[LeftOut]) -> None:
     out, states = console(), Counter(task["state"] for task in finished)
     by_cause: dict[str, list[str]] = {}
     for task in finished:
@@ -106,6 +114,7 @@ def tasks(finished: list[dict[str, Any]]) -> None:
         out.print(Text("Failed: ", "bold red") + _some(names), indent(cause, "  "), "", sep="\n", soft_wrap=True)
     if behind := [task["task"] for task in finished if task["state"] == "upstream_failed"]:
         out.print(Text("Not run, behind a failure: ", "yellow") + _some(behind), soft_wrap=True)
+    left_out(unmet)
     batches = sum(bool(task["batch"]) and task["state"] == "success" for task in finished)
     out.print(
         f"{states['success']} task(s) succeeded, {batches} of them batches. {states['failed']} failed.",

@@ -1,17 +1,33 @@
-"""Which nodes a run was asked for, and whether its request can be met."""
+"""Which nodes a run was asked for, whether its request can be met, and which parts of it are left out."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from metadag.errors import InputError
-from metadag.periods import Calendar
+from metadag.periods import DAWN, DUSK, NEVER, Calendar, Spans
 from metadag.planning.facts import Facts
 from metadag.planning.history import History
 from metadag.planning.request import Request
+from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import raise_errors
+from metadag.spelling import near_miss
 from metadag.warehouse.session import Session
 
 MOST_UNITS = 200_000
+_MOST_NAMES = 12
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A part of a request that the run does not meet: a selector, or some days of a model. Public as JSON."""
+
+    cause: str
+    selector: str | None = None
+    model: str | None = None
+    first: str | None = None
+    last: str | None = None
 
 
 def selection(session: Session, request: Request, rendered: Iterable[str]) -> frozenset[str]:
@@ -22,9 +38,15 @@ def selection(session: Session, request: Request, rendered: Iterable[str]) -> fr
     if request.conf.select:
         selected &= session.select(request.conf.select)
         if not selected:
-            raise InputError(f"select {request.conf.select!r} matches no model, seed, snapshot or source to run.")
-    check_request(Facts(project, lambda _: History(), request), project.in_order(selected))
+            hint = _did_you_mean(project, request.conf.select)
+            raise InputError(f"select {request.conf.select!r} matches no model, seed, snapshot or source to run.{hint}")
+    check_request(_before_any_build(project, request), project.in_order(selected))
     return selected
+
+
+def _before_any_build(project: Project, request: Request) -> Facts:
+    """Enough to tell which days are due."""
+    return Facts(project, lambda _: History(), request)
 
 
 def check_request(facts: Facts, selected: Iterable[Node]) -> None:
@@ -45,3 +67,77 @@ def check_request(facts: Facts, selected: Iterable[Node]) -> None:
                 f"{node.name} spans more than {MOST_UNITS:,} hours. Move meta.incrementality.start_date in "
                 f"{node.file} forward, or use a coarser grain."
             )
+
+
+def left_out(session: Session, request: Request, selected: frozenset[str]) -> list[LeftOut]:
+    """Every part of the request that a run of the selected nodes does not meet."""
+    selectors = selectors_left_out(session, request.conf.select, selected)
+    return [*selectors, *days_left_out(session.project, request, selected)]
+
+
+def selectors_left_out(session: Session, select: str | None, selected: Iterable[str]) -> Iterator[LeftOut]:
+    """The selectors that match none of the nodes that `select` as a whole has chosen."""
+    project, selectors = session.project, dict.fromkeys((select or "").split())
+    if not selectors or (selected and len(selectors) == 1):
+        return
+    # Asking dbt takes a listing for each selector, once on each machine. A chosen node's own name needs none.
+    names = {project.nodes[id].name for id in selected if project.nodes[id].role is not Role.SOURCE}
+    for selector in (selector for selector in selectors if _without_operators(selector) not in names):
+        matched = session.select(selector) & project.nodes.keys()
+        if not matched:
+            yield LeftOut(f"it matches no model, seed, snapshot or source.{_did_you_mean(project, selector)}", selector)
+        elif matched.isdisjoint(selected):
+            yield LeftOut("it matches only nodes that this DAG or task group does not run.", selector)
+
+
+def _without_operators(selector: str) -> str:
+    return re.sub(r"^(@|\d*\+)|\+\d*$", "", selector)
+
+
+def _did_you_mean(project: Project, selector: str) -> str:
+    name = _without_operators(selector)
+    near = near_miss(name, (node.name for node in project.nodes.values() if node.role is not Role.SOURCE))
+    return f" Did you mean {near}?" if near and near != name else ""
+
+
+def days_left_out(project: Project, request: Request, selected: Iterable[str]) -> Iterator[LeftOut]:
+    """The days that a run with dates or a backfill names but a selected batched model cannot build.
+
+    Also those of a model that a full refresh spares.
+    """
+    if request.routine and not request.conf.full_refresh:
+        return
+    facts = _before_any_build(project, request)
+    for node in (node for node in project.in_order(selected) if node.role is Role.BATCHED):
+        calendar, own, due = node.batching.calendar, node.batching.range, facts.due(node)
+        asked = NEVER if request.routine else request.named_days(calendar)
+        if asked and asked.end == DUSK:
+            # A start_date alone asks for no day after the last that is due.
+            end = due.end if asked & due else max(facts.due_end(node), calendar.shift(asked.start, 1))
+            asked = Spans.between(asked.start, end)
+        early = asked & Spans.between(DAWN, own.start)
+        causes = {
+            "before the model's start_date.": early,
+            "not due yet.": (asked & own) - due,
+            "after the model's end_date.": asked - own - early,
+        }
+        if request.conf.full_refresh and not node.may_full_refresh:
+            causes["not refreshed, because the model's config says full_refresh: false."] = due
+        for cause, days in causes.items():
+            for span in days:
+                yield LeftOut(cause, None, node.name, *calendar.first_and_last(span))
+
+
+def describe(parts: Iterable[LeftOut]) -> list[str]:
+    """A line for each part. Models that leave out the same days for the same cause share one."""
+    lines: list[str] = []
+    models: dict[tuple[str, str], list[str]] = {}
+    for part in parts:
+        if part.model:
+            models.setdefault((f"{part.first}..{part.last}", part.cause), []).append(part.model)
+        else:
+            lines.append(f"Left out: the selector {part.selector!r}: {part.cause}")
+    for (days, cause), names in models.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        lines.append(f"Left out: {days} of {', '.join(names[:_MOST_NAMES])}{more}: {cause}")
+    return lines

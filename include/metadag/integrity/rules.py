@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from typing import Any
 
+from metadag.airflow.trigger_rules import STOP_AT_A_FAILURE
 from metadag.integrity.renderings import Rendering, duty_of
 from metadag.project.graph import Project
 
-_STOP_AT_A_FAILURE = ("all_success", "none_failed", "none_failed_min_one_success")
 _IGNORE = "or name it in metadag_ignore (`ignore=`) if that is meant"
 
 
@@ -67,7 +67,7 @@ def _stoppers(dag: Any, bits: dict[str, int]) -> dict[str, int]:
     found: dict[str, int] = {}
     for id in TopologicalSorter({task.task_id: task.upstream_task_ids for task in dag.tasks}).static_order():
         task, found[id] = dag.get_task(id), 0
-        if task.trigger_rule in _STOP_AT_A_FAILURE:
+        if task.trigger_rule in STOP_AT_A_FAILURE:
             for upstream in task.upstream_task_ids:
                 found[id] |= bits[upstream] | found[upstream]
     return found

@@ -28,7 +28,9 @@ _OTHER_WORDS = {
 
 
 def _selectors(typed: object) -> object:
-    return " ".join(map(str, typed)) if isinstance(typed, list) else typed
+    """One space between selectors: dbt would take a line break or a tab for part of a name."""
+    text = " ".join(map(str, typed)) if isinstance(typed, list) else typed
+    return " ".join(text.split()) if isinstance(text, str) else text
 
 
 class Conf(Block):

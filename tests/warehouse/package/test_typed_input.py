@@ -2,6 +2,8 @@
 
 from datetime import date
 
+from support.typed_dates import CLEAR_DATES, UNCLEAR_DATES
+
 BOUNDS = "select {{ metadag.window_start() }} as date, {{ metadag.window_end() }} as date_end"
 FILTERED = "select * from raw_events where {{ metadag.incremental_date_condition() }}"
 
@@ -22,6 +24,18 @@ def test_untidy_values_give_the_clean_window(project, db):
     project.succeed("run", vars={"date": "", "start_date": " ", "days_max": "", "metadag_window": ""})
     found = [db.run(f"select * from analytics.spelling_{number}") for number in range(len(spellings))]
     assert found == [[(date(2024, 2, 1), date(2024, 2, 4))]] * len(spellings)
+
+
+def test_a_date_is_read_if_it_can_mean_only_one_day(project, db):
+    unclear = [*UNCLEAR_DATES, ("30 Feb 2024", "is not in the calendar"), ("1 Feb 2024 12:00", "has a time of day")]
+    for kind, dates in (("clear", CLEAR_DATES), ("unclear", unclear)):
+        for number, (typed, _) in enumerate(dates):
+            project.batched(f"{kind}_{number}", BOUNDS, {"start_date": typed})
+    outcome = project.invoke("run")
+    for number, (typed, day) in enumerate(CLEAR_DATES):
+        assert str(db.value(f"select date from analytics.clear_{number}")) == day, typed
+    for number, (_, says) in enumerate(unclear):
+        assert says in outcome.error(f"unclear_{number}")
 
 
 def test_bad_meta_and_arguments_name_the_model_the_key_and_the_mend(project, db):

@@ -66,20 +66,25 @@
     {% set problem = label ~ ' is "' ~ text ~ '", which ' %}
     {% set mend = '. Write the day as YYYY-MM-DD, such as 2024-02-01.' %}
 
+    {% set words = modules.re.sub('UTC|GMT$', 'Z', text | upper).split() %}
+    {% set weekdays = 'MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY'.split() %}
+    {% set weekday = metadag._number_of(words[0].rstrip('.,'), weekdays) %}
     {% set found = modules.re.fullmatch(
         '([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})'
         ~ '(?:[ T]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.]([0-9]+))?)? *(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?',
-        modules.re.sub('^([0-9]{4})([0-9]{2})([0-9]{2})$', '\\1-\\2-\\3', text | upper | replace('UTC', 'Z'))
+        metadag._year_first((words[1:] if weekday else words) | join(' '), problem ~ 'is ambiguous' ~ mend)
     ) %}
     {% if not found %}
-        {% set year_last = modules.re.fullmatch('[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}', text) %}
-        {% do metadag._fail(problem ~ ('is ambiguous' if year_last else 'is not a date') ~ mend) %}
+        {% do metadag._fail(problem ~ 'is not a date' ~ mend) %}
     {% endif %}
     {% set fields = found.groups('0')[:6] | map('int') | list %}
     {% set microseconds = ((found.group(7) or '') ~ '000000')[:6] | int %}
     {% set impossible = 'metadag: ' ~ problem ~ 'is not in the calendar' ~ mend %}
     {% set wall = try_or_compiler_error(impossible, modules.datetime.datetime, *(fields + [microseconds])) %}
 
+    {% if weekday and weekday != wall.isoweekday() %}
+        {% do metadag._fail(problem ~ 'is a ' ~ weekdays[wall.weekday()] | title ~ mend) %}
+    {% endif %}
     {% if not time_allowed and wall.time() != modules.datetime.time() %}
         {% do metadag._fail(problem ~ 'has a time of day' ~ mend) %}
     {% endif %}
@@ -96,6 +101,43 @@
         {{ return(moment.astimezone(zone)) }}
     {% endif %}
     {{ return(metadag._instant(wall, zone)) }}
+{% endmacro %}
+
+
+{# `text` is in upper case. metadag's Python reads the same spellings. #}
+{% macro _year_first(text, if_ambiguous) %}
+    {% set day, month, gap = '(?P<day>[0-9]{1,2})(?:ST|ND|RD|TH)?', '(?P<month>[A-Z]{3,})', '[-/., ]' %}
+    {% set year, clock = '(?P<year>[0-9]{4}|[0-9]{2})', '(?:,?[T ](?P<clock>.+))?' %}
+    {% set months = 'JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER'.split() %}
+    {% for order in [
+        day ~ '(?: OF)?' ~ gap ~ '*' ~ month ~ gap ~ '*' ~ year,
+        month ~ gap ~ '*' ~ day ~ gap ~ '+' ~ year,
+        '(?P<year>[0-9]{4})' ~ gap ~ '*' ~ month ~ gap ~ '*' ~ day,
+        '(?P<day>[0-9]{1,2})[-/.](?P<month>[0-9]{1,2})[-/.]' ~ year
+    ] %}
+        {% set found = modules.re.fullmatch(order ~ clock, text) %}
+        {% set is_named = found and found.group('month').isalpha() %}
+        {% set m = found and (metadag._number_of(found.group('month'), months) if is_named else found.group('month') | int) %}
+        {% if m %}
+            {% set d = found.group('day') | int %}
+            {% if found.group('year') | length < 4 or (not is_named and d != m and d <= 12 and m <= 12) %}
+                {% do metadag._fail(if_ambiguous) %}
+            {% endif %}
+            {% set ymd = [found.group('year')] + ([d, m] if m > 12 else [m, d]) %}
+            {{ return((ymd | join('-') ~ ' ' ~ (found.group('clock') or '')) | trim) }}
+        {% endif %}
+    {% endfor %}
+    {{ return(modules.re.sub('^([0-9]{4})([0-9]{2})([0-9]{2})$', '\\1-\\2-\\3', text)) }}
+{% endmacro %}
+
+
+{% macro _number_of(word, names) %}
+    {% for name in names %}
+        {% if word | length >= 3 and name.startswith(word) %}
+            {{ return(loop.index) }}
+        {% endif %}
+    {% endfor %}
+    {{ return(none) }}
 {% endmacro %}
 
 

@@ -8,6 +8,8 @@ macros:
   - {<<: *internal, name: _parse_choice, description: Reads one of a few words in any case.}
   - {<<: *internal, name: _parse_zone, description: Reads a time zone name.}
   - {<<: *internal, name: _parse_moment, description: Reads a date or timestamp as a moment in a zone.}
+  - {<<: *internal, name: _year_first, description: Rewrites a date that can mean only one day as year-month-day.}
+  - {<<: *internal, name: _number_of, description: The number of the month or weekday that a word stands for.}
   - {<<: *internal, name: _parse_column, description: Reads a column name and quotes it.}
   - {<<: *internal, name: _parse_sql, description: Reads a piece of SQL.}
   - {<<: *internal, name: _parse_names, description: Reads a name or a list of names.}
