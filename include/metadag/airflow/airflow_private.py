@@ -12,6 +12,12 @@ from airflow.timetables.base import DataInterval, TimeRestriction
 from pendulum import instance
 
 
+class SavesFieldsAfterRunning:
+    """Mixed into an operator, it has the UI show template fields as they were when the task ended."""
+
+    overwrite_rtif_after_execution = True
+
+
 def most_mapped_tasks() -> int:
     return int(conf.getint("core", "max_map_length"))
 
@@ -25,6 +31,31 @@ def connect(upstream: Any, task: Any) -> None:
 def is_mapped(task: Any) -> bool:
     """False for a task group too."""
     return bool(getattr(task, "is_mapped", False))
+
+
+def argument_of(task: Any, name: str) -> Any:
+    """A constructor argument of a task, mapped or not. None if it has no such."""
+    return task.partial_kwargs.get(name) if is_mapped(task) else getattr(task, name, None)
+
+
+def root_group(dag: Any) -> Any:
+    return dag.task_group
+
+
+def full_id(group: Any, name: str) -> str:
+    """The id that a task or group of this name gets in the group."""
+    return str(group.child_id(name))
+
+
+def declared_param(dag: Any, name: str) -> Any:
+    """The Param itself, where `dag.params[name]` gives its value."""
+    return dag.params.get_param(name)
+
+
+def task_states(dag_run: Any) -> list[tuple[str, str | None, str]]:
+    """Of a run that `dag.test()` returned: each task's id, its label if it is mapped, and its state."""
+    instances = sorted(dag_run.get_task_instances(), key=lambda task: (task.task_id, task.map_index))
+    return [(task.task_id, task.rendered_map_index if task.map_index >= 0 else None, task.state) for task in instances]
 
 
 def withdraw(task: Any) -> None:
@@ -72,6 +103,12 @@ def load_folder(folder: Any, **arguments: Any) -> Any:
     return BundleDagBag(folder, **arguments)
 
 
+def parse_folder(folder: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """The folder's DAGs by id, and its import errors by file."""
+    bag = load_folder(folder, bundle_path=folder)
+    return bag.dags, bag.import_errors
+
+
 def previous_firing(dag: Any, moment: datetime) -> datetime | None:
     """None for a timetable that cannot tell."""
     timetable = coerce_to_core_timetable(dag.timetable)
@@ -105,8 +142,9 @@ def times_cleared(run: Any) -> int:
 
 
 def serialized(dag: Any) -> dict[str, Any]:
-    """The DAG in the form that Airflow hashes to tell a new version."""
+    """The DAG in the form that Airflow hashes to tell a new version, with its tasks by id."""
     from airflow.models.serialized_dag import SerializedDagModel
     from airflow.serialization.serialized_objects import LazyDeserializedDAG
 
-    return dict(SerializedDagModel._sort_serialized_dag_dict(LazyDeserializedDAG.from_dag(dag).data)["dag"])
+    data = SerializedDagModel._sort_serialized_dag_dict(LazyDeserializedDAG.from_dag(dag).data)["dag"]
+    return {**data, "tasks": {task["__var"]["task_id"]: task for task in data["tasks"]}}

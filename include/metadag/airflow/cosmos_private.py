@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from unittest.mock import patch
 
 from cosmos import converter
 from cosmos.airflow.graph import create_task_metadata, create_test_task_metadata
-from cosmos.constants import DbtResourceType, ExecutionMode, TestIndirectSelection
+from cosmos.constants import DbtResourceType, ExecutionMode, LoadMode, TestIndirectSelection
 from cosmos.converter import DbtToAirflowConverter, airflow_kwargs, specific_kwargs
 from cosmos.dbt.graph import DbtGraph, DbtNode
 from cosmos.operators.base import AbstractDbtBase
@@ -23,6 +24,23 @@ OPERATOR_ARGUMENTS = frozenset(inspect.getfullargspec(AbstractDbtBase.__init__).
     *("callback_args", "should_store_compiled_sql", "should_upload_compiled_sql", "dbt_runner_callbacks"),
     *("full_refresh", "on_warning_callback"),
 }
+
+
+@dataclass(frozen=True)
+class StockTask:
+    """The task that Cosmos would make."""
+
+    id: str
+    owner: str
+    arguments: dict[str, Any]
+    context: dict[str, Any]
+    """What it would add to Airflow's context."""
+    is_empty: bool
+
+    @classmethod
+    def of(cls, metadata: Any) -> "StockTask":
+        is_empty = metadata.operator_class.endswith("EmptyOperator")
+        return cls(metadata.id, metadata.owner, metadata.arguments, metadata.extra_context, is_empty)
 
 
 def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[str, DbtNode]], None]) -> Any:
@@ -50,6 +68,20 @@ def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[st
     return made
 
 
+def graph_of(converted: Any) -> Any:
+    """Of what `convert` returned, as `DbtDag.dbt_graph` gives it."""
+    return converted.dbt_graph
+
+
+def listed_nodes(converted: Any) -> dict[str, DbtNode]:
+    """Every node that Cosmos knows, selected or not."""
+    return converted.dbt_graph.nodes  # type: ignore[no-any-return]
+
+
+def used_own_parser(converted: Any) -> bool:
+    return bool(converted.dbt_graph.load_method == LoadMode.CUSTOM)
+
+
 def task_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     """What the converter would give each task, found without reading the project."""
 
@@ -71,15 +103,16 @@ def operator(name: str, task_id: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def build_task(node: DbtNode, task_args: dict[str, Any], render: Any, in_group: bool, on_warning: Any) -> Any:
-    """The id, owner and arguments that Cosmos would give the node's own task, or None if it would make none."""
-    return create_task_metadata(
+    """The node's own StockTask, or None if Cosmos would make none."""
+    metadata = create_task_metadata(
         node, ExecutionMode.LOCAL, task_args, "", render, use_task_group=in_group, on_warning_callback=on_warning
     )
+    return metadata and StockTask.of(metadata)
 
 
 def test_task(node: DbtNode, task_args: dict[str, Any], render: Any, on_warning: Any, overrides: Any = None) -> Any:
     """The same for the task that runs its tests."""
-    return create_test_task_metadata(
+    metadata = create_test_task_metadata(
         "test",
         ExecutionMode.LOCAL,
         TestIndirectSelection.EAGER,
@@ -90,6 +123,7 @@ def test_task(node: DbtNode, task_args: dict[str, Any], render: Any, on_warning:
         enable_owner_inheritance=render.enable_owner_inheritance,
         test_operator_kwargs=overrides,
     )
+    return StockTask.of(metadata)
 
 
 def operator_kwargs(node: DbtNode) -> dict[str, Any]:
@@ -123,6 +157,36 @@ def as_manifest(nodes: dict[str, DbtNode]) -> dict[str, Any]:
     return {"nodes": listed, "macros": {}, "metadata": {}}
 
 
+def profiles_file(profile_config: Any, mock_values: bool = False) -> AbstractContextManager[tuple[Path, Any]]:
+    """The profiles.yml, written for the moment if it comes from a connection, and the variables with its secrets."""
+    return profile_config.ensure_profile(use_mock_values=mock_values)  # type: ignore[no-any-return]
+
+
+def run_interceptors(operator: Any, context: Any) -> None:
+    """The user's `interceptors`, which may change the operator's vars and env."""
+    operator.invoke_interceptors(context)
+
+
+def environment(operator: Any, context: Any) -> dict[str, Any]:
+    """The variables that the operator would give dbt."""
+    return dict(operator.get_env(context))
+
+
+def added_context(operator: Any) -> dict[str, Any]:
+    """What the operator would add to Airflow's context."""
+    return dict(operator.extra_context)
+
+
+def loads_seed_only_if_changed(operator: Any) -> bool:
+    return bool(operator.extra_context.get("should_run_if_seed_changed", False))
+
+
+def model_built_by(task: Any) -> Any:
+    """The unique id of the node, if the task is Cosmos's own for `dbt run` or `dbt build`. Else None."""
+    builds = getattr(task, "base_cmd", None) in (["run"], ["build"])
+    return getattr(task, "extra_context", {}).get("dbt_node_config", {}).get("unique_id") if builds else None
+
+
 def report_lineage(operator: Any, env: dict[str, str], folder: Path, command: list[str]) -> None:
     earlier = operator.openlineage_events_completes
     operator.calculate_openlineage_events_completes(env, folder, ["dbt", *command])
@@ -149,3 +213,9 @@ def command_and_flags(operator: Any) -> tuple[str, list[str]]:
     switches = [f"--{name.replace('_', '-')}" for name in operator.global_boolean_flags if getattr(operator, name)]
     given = [flag for flag in operator.dbt_cmd_flags if str(flag).strip()]
     return operator.base_cmd[0], [*switches, *operator.dbt_cmd_global_flags, *given]
+
+
+def warm_up() -> None:
+    """Imports what Cosmos would otherwise import in each task."""
+    for module in ("cosmos.airflow.dag", "cosmos.operators.local"):
+        import_module(module)

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, TaskGroup
 
 from metadag.airflow import schedules
-from metadag.airflow.cosmos_private import airflow_kwargs, specific_kwargs
+from metadag.airflow.cosmos_private import airflow_kwargs, graph_of, specific_kwargs
 from metadag.airflow.rendering import Rendering, local_file
 from metadag.errors import InputError
 
@@ -21,7 +21,7 @@ class _Rendered:
 
     @property
     def dbt_graph(self) -> Any:
-        return self._rendering.converter.dbt_graph
+        return graph_of(self._rendering.converter)
 
 
 class MetaDag(DAG, _Rendered):

@@ -103,7 +103,7 @@ class Layout:
         own = None if recipe.operator is operators.MetaWaitSensor else recipe.node
         asked = self.maker.asked_rule(group, own, tests)
         name = self._legal(name, recipe.duty.test or recipe.node.unique_id, group)
-        if task := self.early.get(group.child_id(name)):
+        if task := self.early.get(airflow_private.full_id(group, name)):
             airflow_private.restore(task, group)
         else:
             task = self.maker.make(recipe, name, group)
@@ -113,7 +113,7 @@ class Layout:
     def _batched(self, node: Node, offer: Offer) -> Tasks:
         group, meta = self._group(node, offer), node.batching
         duty = Duty(self._scope, node.id, batched=True)
-        pair = (group.child_id("plan"), group.child_id("run"))
+        pair = (airflow_private.full_id(group, "plan"), airflow_private.full_id(group, "run"))
         recipe = Recipe(operators.MetaPlanOperator, offer.node, duty, grouped=True, maturity=node.maturity, pair=pair)
         plan = self._make(recipe, "plan", group)
         most = 1 if meta.ordered else meta.max_active_batches
@@ -128,9 +128,8 @@ class Layout:
         if stock is None:
             return None
         group = self._group(node, offer) if grouped else offer.group
-        is_empty = stock.operator_class.endswith("EmptyOperator")
-        if is_empty or node.role is Role.EPHEMERAL:
-            task = self._empty(stock.id, node, group, **(stock.arguments if is_empty else {}))
+        if stock.is_empty or node.role is Role.EPHEMERAL:
+            task = self._empty(stock.id, node, group, **(stock.arguments if stock.is_empty else {}))
             needs_test_task = node.id in self._tested
         else:
             duty = Duty(
@@ -156,7 +155,7 @@ class Layout:
         stock = self.maker.stock(offer.node, grouped)
         name = f"{offer.node.name}_freshness" if offer.custom else stock.id
         tasks = []
-        if Kind.SOURCE_FRESHNESS in kinds and not stock.operator_class.endswith("EmptyOperator"):
+        if Kind.SOURCE_FRESHNESS in kinds and not stock.is_empty:
             recipe = Recipe(operators.MetaFreshnessOperator, offer.node, Duty(self._scope, node.id), grouped)
             tasks.append(self._make(recipe, name, group))
         elif grouped or (asked and self.render.source_rendering_behavior == SourceRenderingBehavior.ALL):
@@ -214,7 +213,7 @@ class Layout:
     def _legal(self, name: str, identity: str, group: Any) -> str:
         """The name itself if Airflow takes it and it is free; else one that is, and is the same on every parse."""
         clean = re.sub(r"[^\w.-]", "_", name)[:_LONGEST_ID]
-        if clean == name and group.child_id(name) not in airflow_private.taken_ids(self.dag):
+        if clean == name and airflow_private.full_id(group, name) not in airflow_private.taken_ids(self.dag):
             return name
         return f"{clean}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 

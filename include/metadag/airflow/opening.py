@@ -29,15 +29,16 @@ _OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` a
 def open_task(duty: Duty, stock: Any, context: Any) -> Iterator[Run | None]:
     """`stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task."""
     request = read_request(context, duty.scope.shadowed_params)
-    stock.invoke_interceptors(context)
-    with stock.profile_config.ensure_profile() as (profiles_file, secrets):
+    cosmos_private.run_interceptors(stock, context)
+    with cosmos_private.profiles_file(stock.profile_config) as (profiles_file, secrets):
+        env = {**cosmos_private.environment(stock, context), **secrets}
         settings = Settings(
             project_dir=Path(stock.project_dir).resolve(),
             profiles_dir=profiles_file.absolute().parent,
             profile=stock.profile_config.profile_name,
             target=stock.profile_config.target_name,
             vars=stock.vars or {},
-            env={name: os.fsdecode(value) for name, value in {**stock.get_env(context), **secrets}.items()},
+            env={name: os.fsdecode(value) for name, value in env.items()},
             python=interpreter_of(str(stock.dbt_executable_path)),
             partial_parse=stock.partial_parse,
             install_packages=cosmos_private.installs_packages(stock),

@@ -8,7 +8,7 @@ from airflow.sdk import Asset, AssetAlias, BaseOperator, BaseSensorOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from metadag.airflow import cosmos_private, schedules
-from metadag.airflow.airflow_private import most_mapped_tasks
+from metadag.airflow.airflow_private import SavesFieldsAfterRunning, most_mapped_tasks
 from metadag.airflow.duties import Duty
 from metadag.airflow.opening import open_task
 from metadag.airflow.published import publishing
@@ -27,13 +27,12 @@ def asset_uri(project: str, model: str) -> str:
     return f"metadag://{project}/{model}"
 
 
-class Step(BaseOperator):
+class Step(SavesFieldsAfterRunning, BaseOperator):
     """Cosmos's operators take ten times as long to construct as Airflow's, so one is made only when the task runs."""
 
     stands_for: ClassVar[str] = "DbtRunLocalOperator"
     template_fields: Sequence[str] = (*_TEMPLATED, "compiled_sql")
     template_fields_renderers: ClassVar[dict[str, str]] = {"compiled_sql": "sql"}
-    overwrite_rtif_after_execution = True
     ui_color, ui_fgcolor = "#7352BA", "#F4F2FC"
     env = vars = dbt_cmd_flags = full_refresh = compiled_sql = on_warning_callback = None
     stock: Any = None
@@ -57,7 +56,7 @@ class Step(BaseOperator):
         # No template field, since every task has one and Airflow is slow to serialize those.
         given["install_deps"] = self.render_template(given.get("install_deps", True), context)
         self.stock = cosmos_private.operator(self.stands_for, self.task_id, given)
-        context.update(self.stock.extra_context)
+        context.update(cosmos_private.added_context(self.stock))
         self._is_working = True
         try:
             with open_task(self.duty, self.stock, context) as run:
@@ -104,7 +103,7 @@ class Step(BaseOperator):
 class MetaRunOperator(Step):
     def perform(self, run: Run, node: Node, context: Any) -> None:
         full_refresh = cosmos_private.refreshes_fully(self.stock)
-        if_changed = self.stock.extra_context.get("should_run_if_seed_changed", False)
+        if_changed = cosmos_private.loads_seed_only_if_changed(self.stock)
         whole.build(run, node, full_refresh, if_changed)
         if self.duty.then_test:
             self.test(run, node, context)

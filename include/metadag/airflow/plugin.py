@@ -4,14 +4,14 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
+from airflow.sdk import conf
 
 
 def preload() -> None:
     """Runs nothing of any project, and opens no connection and no thread."""
-    for module in ("metadag.airflow.factory", "cosmos.airflow.dag", "cosmos.operators.local"):
-        import_module(module)
+    import_module("metadag.airflow.factory")
+    import_module("metadag.airflow.cosmos_private").warm_up()
     import_module("metadag.warehouse.dbt_private").warm_up()
 
 

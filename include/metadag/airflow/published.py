@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from airflow.sdk.bases.xcom import BaseXCom
+from airflow.sdk import BaseXCom
 
 from metadag.execution.calendar import XCOM_KEY, publication, snapshot
 from metadag.execution.run import Run

@@ -88,7 +88,7 @@ class Maker:
         airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "duty": replace(recipe.duty, arguments=dbt)}
         if kind is operators.MetaBatchOperator:
             airflow |= {"trigger_rule": "all_success", "map_index_template": "{{ task.batch.label }}"}
-            return kind.partial(**airflow).expand(batch=self.dag.task_dict[recipe.pair[0]].output)
+            return kind.partial(**airflow).expand(batch=self.dag.get_task(recipe.pair[0]).output)
         return kind(**airflow)
 
     def _arguments(self, recipe: Recipe) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Maker:
             )
         else:
             stock = self.stock(recipe.node, recipe.grouped)
-        arguments = {**stock.arguments, "extra_context": stock.extra_context}
+        arguments = {**stock.arguments, "extra_context": stock.context}
         if stock.owner and isinstance(recipe.node.config["meta"]["owner"], str):
             arguments["owner"] = stock.owner
         if recipe.maturity:

@@ -30,7 +30,7 @@ _BUILT = (DbtResourceType.MODEL, DbtResourceType.SEED, DbtResourceType.SNAPSHOT)
 class Rendering:
     def __init__(self, dag: Any, group: Any, options: Mapping[str, Any], share: Share | None = None) -> None:
         """`options` are those of Cosmos's converter. With a `share`, the DAG holds only that part of the project."""
-        self._dag, self._group, self._share = dag, group or dag.task_group, share
+        self._dag, self._group, self._share = dag, group or airflow_private.root_group(dag), share
         # Copied, because the DAG file may change and reuse them before `finish`.
         self._options = {name: copy.copy(value) for name, value in options.items()} | {"dag": dag, "task_group": group}
         self._render = self._options.get("render_config") or RenderConfig()
@@ -42,9 +42,9 @@ class Rendering:
         self._has_begun = False
 
         form = trigger_form()
-        declared = form.keys() & dag.params.keys()
+        declared = {name: airflow_private.declared_param(dag, name) for name in form.keys() & dag.params.keys()}
         # Another task group of ours may have put the form there already.
-        self._shadowed = frozenset(n for n in declared if dag.params.get_param(n).description != form[n].description)
+        self._shadowed = frozenset(n for n in declared if declared[n].description != form[n].description)
         running = get_parsing_context()
         self._book = self._open_book() if running.task_id else None
         if not (self._book and self._book.is_current and self._make_only(self._book, running.dag_id, running.task_id)):
@@ -75,9 +75,10 @@ class Rendering:
                 return False
             maker = self._maker(cosmos_private.task_arguments(self._options))
             # Airflow records how many batches a plan has only if it sees the task that maps over them.
+            prefix = airflow_private.full_id(self._group, "")
             for id in recipe.pair or (task_id,):
                 if its := book.get(id):
-                    self._early[id] = maker.make(its, id.removeprefix(self._group.child_id("")), self._group)
+                    self._early[id] = maker.make(its, id.removeprefix(prefix), self._group)
         leave_unfinished(self._dag, self._group, book, self.finish)
         return True
 
@@ -119,8 +120,8 @@ class Rendering:
             should_detach_multiple_parents_tests=False,
         )
         converter = cosmos_private.convert({**self._options, "render_config": collecting}, manifest, narrow)
-        listed = converter.dbt_graph.nodes
-        if converter.dbt_graph.load_method == LoadMode.CUSTOM:
+        listed = cosmos_private.listed_nodes(converter)
+        if cosmos_private.used_own_parser(converter):
             raise InputError("Cosmos's own parser does not read meta. Give ProjectConfig a manifest_path.")
         project = read_project(manifest or cosmos_private.as_manifest(listed), to_run=False)
         # `dbt ls` lists only the selection, so it cannot show a name to be unknown.

@@ -84,11 +84,9 @@ def run(settings: Settings, conf: dict[str, Any], verbose: bool) -> tuple[list[d
 
 
 def task_ends(dag_run: Any) -> list[dict[str, Any]]:
-    instances = sorted(dag_run.get_task_instances(), key=lambda task: (task.task_id, task.map_index))
-    return [
-        {"task": task.task_id, "batch": task.rendered_map_index if task.map_index >= 0 else None, "state": task.state}
-        for task in instances
-    ]
+    from metadag.airflow.airflow_private import task_states
+
+    return [{"task": task, "batch": batch, "state": state} for task, batch, state in task_states(dag_run)]
 
 
 def has_failed(tasks: list[dict[str, Any]]) -> bool:

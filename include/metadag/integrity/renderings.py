@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.duties import Duty
 from metadag.airflow.operators import MetaFreshnessOperator, MetaTestOperator, MetaWaitSensor
 from metadag.project.graph import Project
@@ -29,7 +30,7 @@ class Rendering:
 
 
 def duty_of(task: Any) -> Duty | None:
-    duty = task.partial_kwargs.get("duty") if task.is_mapped else getattr(task, "duty", None)
+    duty = airflow_private.argument_of(task, "duty")
     return duty if isinstance(duty, Duty) else None
 
 
@@ -85,7 +86,7 @@ def _from_manifest(path: Any) -> Project:
 def _open(arguments: dict[str, Any]) -> Iterator[Session]:
     """Parses a task's dbt project. A profile mapping gets mock values, so that no connection is needed."""
     profile = arguments["profile_config"]
-    with profile.ensure_profile(use_mock_values=True) as (profiles_file, _):
+    with cosmos_private.profiles_file(profile, mock_values=True) as (profiles_file, _):
         settings = Settings(
             project_dir=Path(arguments["project_dir"]).resolve(),
             profiles_dir=profiles_file.absolute().parent,

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from typing import Any
 
+from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.trigger_rules import STOP_AT_A_FAILURE
 from metadag.integrity.renderings import Rendering, duty_of
 from metadag.project.graph import Project
@@ -19,12 +20,11 @@ def unmapped_models(renderings: list[Rendering], dags: Iterable[Any], ignore: li
             if not node.incrementality:
                 continue
             batched[node.id] = node
-            is_mapped = any(task.is_mapped for rendering in own for task in rendering.builders.get(node.id, ()))
+            is_mapped = any(airflow_private.is_mapped(task) for its in own for task in its.builders.get(node.id, ()))
             if not is_mapped and not _is_ignored([node.name], ignore):
                 yield f"No mapped task builds the batched model {node.name}. Select it in a MetaDag, {_IGNORE}."
     for task in (task for dag in dags for task in dag.tasks if not duty_of(task)):
-        id = getattr(task, "extra_context", {}).get("dbt_node_config", {}).get("unique_id")
-        if id in batched and getattr(task, "base_cmd", None) in (["run"], ["build"]):
+        if (id := cosmos_private.model_built_by(task)) in batched:
             yield (
                 f"The task {task.task_id} of {task.dag_id} builds the batched model {batched[id].name} with no window "
                 "and no ledger. Use MetaDag or MetaTaskGroup there, or exclude the model."

@@ -12,28 +12,26 @@ from metadag.integrity.renderings import find_renderings
 
 
 def survey(folder: Path, checks: dict[str, Any] | None) -> dict[str, Any]:
-    bag = airflow_private.load_folder(folder, bundle_path=folder)
+    loaded, import_errors = airflow_private.parse_folder(folder)
     problems: dict[str, list[str]] = {"imports": [], "no_cycle": []}
-    for file, error in sorted(bag.import_errors.items()):
+    for file, error in sorted(import_errors.items()):
         check = "no_cycle" if "Cycle detected in" in error else "imports"
         problems[check].append(f"{file} does not load:\n{error.strip()}")
     dags = {}
-    for id, dag in sorted(bag.dags.items()):
+    for id, dag in sorted(loaded.items()):
         try:
-            data = airflow_private.serialized(dag)
+            dags[id] = airflow_private.serialized(dag)
         except Exception as error:
             problems["imports"].append(f"Airflow cannot serialize the DAG {id}: {error}")
-        else:
-            dags[id] = data | {"tasks": {task["__var"]["task_id"]: task for task in data["tasks"]}}
     if checks is not None:
         try:
-            renderings = [rendering for id in dags for rendering in find_renderings(bag.dags[id])]
+            renderings = [rendering for id in dags for rendering in find_renderings(loaded[id])]
         except MetadagError as error:
             problems["imports"].append(str(error))
         else:
-            if not renderings and not bag.import_errors:
+            if not renderings and not import_errors:
                 problems["imports"].append(f"No DAG in {folder} is a MetaDag or holds a MetaTaskGroup with tasks.")
-            problems["batches_mapped"] = list(rules.unmapped_models(renderings, bag.dags.values(), checks["ignore"]))
+            problems["batches_mapped"] = list(rules.unmapped_models(renderings, loaded.values(), checks["ignore"]))
             problems["tests_run"] = list(rules.idle_tests(renderings, checks["ignore"]))
             problems["tests_gate"] = list(rules.open_gates(renderings))
     return {"dags": dags, "problems": problems}
