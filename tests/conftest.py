@@ -49,3 +49,10 @@ def lab(tmp_path, db, airflow_database):
     made = Lab(tmp_path / "lab", db)
     yield made
     made.dag_file.unlink(missing_ok=True)
+
+
+@pytest.fixture
+def step_lab(tmp_path, db):
+    from support.lab import StepLab
+
+    return StepLab(tmp_path / "lab", db)

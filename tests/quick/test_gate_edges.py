@@ -91,10 +91,10 @@ def tasks_that_test(dag, project, test):
     """By the rule that the operators follow when they run."""
     for task in dag.tasks:
         its = duty(task)
-        if not its or not (its.then_test or type(task).__name__ == "MetaTestOperator"):
+        if not its or not (its.step.then_test or type(task).__name__ == "MetaTestOperator"):
             continue
-        if its.test == test or (
-            not its.test and test not in its.scope.tests_apart and its.node in project.subjects(test)
+        if its.step.test == test or (
+            not its.step.test and test not in its.scope.tests_apart and its.step.node in project.subjects(test)
         ):
             yield task
 
@@ -108,7 +108,7 @@ def test_each_test_runs_once_after_what_it_reads_and_before_whoever_waits(seed, 
     builders = {id: set() for id in project.nodes}
     for task in dag.tasks:
         if duty(task) and type(task).__name__ != "MetaTestOperator":
-            builders[duty(task).node].add(task.task_id)
+            builders[duty(task).step.node].add(task.task_id)
 
     for id, tasks in builders.items():
         for ancestor in reach(id, project.parents):

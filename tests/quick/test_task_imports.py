@@ -131,7 +131,7 @@ def test_an_edited_naming_function_is_never_served_from_old_recipes(load):
         return f"dag = MetaDag(dag_id='d', **config, render_config=RenderConfig({naming}))"
 
     assert again(load, named(b="x", c="y"), "x").task_ids == ["x"]
-    assert load(named(b="y", c="x"), "x").get_task("x").duty.node == "model.p.c"
+    assert load(named(b="y", c="x"), "x").get_task("x").duty.step.node == "model.p.c"
 
 
 def test_a_task_of_build_dags_is_made_alone_too(load):

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 import psycopg2
 
 from metadag.errors import MetadagError
-from metadag.execution import batches, testing, whole
+from metadag.execution.execute import execute
 from metadag.execution.run import open_run
 from metadag.planning.request import Request, read_conf
-from metadag.project.nodes import Role
+from support import steps
 
 FORK = multiprocessing.get_context("fork")
 PATIENCE = 300
@@ -76,33 +76,24 @@ class Tasks:
     def __init__(self, lab, conf):
         now = int(time.time())
         self.lab, self.request = lab, Request(f"faults/{uuid.uuid4()}", now, now, read_conf(conf))
-        self.errors = []
 
-    def execute(self, step, node):
+    def execute(self, step, batch):
         """`(error, result)`."""
         try:
             with self.lab.session() as session:
-                run = open_run(session, self.request, session.project.nodes)
-                return None, step(run, run.project.nodes[node.id])
+                return None, execute(open_run(session, self.request, session.project.nodes), step, batch)
         except MetadagError as error:
             return str(error), None
 
-    def _task(self, step, node):
-        error, result = self.execute(step, node)
-        self.errors += [error] if error else []
+    def _task(self, step, batch):
+        error, result = self.execute(step, batch)
+        if error:
+            raise MetadagError(error)
         return result
 
     def run(self, project):
         """Returns the errors of the failed tasks. As in Airflow, one batch's failure does not stop the others."""
-        for node in project.nodes.values():
-            if node.role is Role.BATCHED and not self.errors:
-                for batch in self._task(lambda run, node: batches.plan(run, node, 1024), node) or ():
-                    self._task(lambda run, node, batch=batch: batches.build(run, node, batch), node)
-            elif node.is_built and not self.errors:
-                self._task(whole.build, node)
-            if project.tests_of(node) and not self.errors:
-                self._task(lambda run, node: testing.run_tests(run, run.project.tests_of(node)), node)
-        return self.errors
+        return [ended["cause"] for ended in steps.tasks(project, project.nodes, self._task) if ended["cause"]]
 
 
 class Forked:
@@ -128,7 +119,7 @@ class Background(Tasks):
         self.task_pid, self.has_waited = FORK.Value("i"), FORK.Event()
         self.fork = Forked(lambda: self.run(project))
 
-    def execute(self, step, node):
+    def execute(self, step, batch):
         def notice(record):
             if record.getMessage().startswith("Waiting for another run"):
                 self.has_waited.set()
@@ -138,7 +129,7 @@ class Background(Tasks):
             log = logging.getLogger("metadag")
             log.setLevel(logging.INFO)
             log.addFilter(notice)
-            return Tasks.execute(self, step, node)
+            return Tasks.execute(self, step, batch)
 
         forked = Forked(task)
         ended = forked.result()

@@ -14,11 +14,12 @@ from pathlib import Path
 import yaml
 from dbt_common.tests import enable_test_caching
 
+from metadag.airflow.airflow_private import task_states
 from metadag.cli import options
-from metadag.cli.local_run import task_ends
 from metadag.execution import reports
 from metadag.execution.run import open_run
 from metadag.warehouse.session import Settings, open_session
+from support import steps
 
 # As in dbt's own tests: each project would otherwise parse the text of dbt's 500 macros again.
 enable_test_caching()
@@ -185,6 +186,21 @@ class Lab:
         return [(label(days), days["state"], *days["flags"]) for days in ranges]
 
 
+class StepLab(Lab):
+    """The same, for tests that are not about Airflow: its runs do the same steps in this process."""
+
+    def dag(self):
+        return None
+
+    def run(self, as_of="2024-01-11", dag=None, **conf):
+        """Batches run newest first, the order that is hardest to get right."""
+        with captured_log() as log, self.session() as session:
+            ended = steps.in_session(session, options.request({"as_of": as_of, **conf}), lambda batches: batches[::-1])
+        causes = [task["cause"] for task in ended if task["cause"]]
+        ended.sort(key=lambda task: (task["task"], task["batch"] or ""))
+        return Ended("failed" if causes else "success", ended, "\n".join([log.getvalue(), *causes]))
+
+
 @contextmanager
 def captured_log():
     """Airflow replaces the root logger's handlers, pytest's among them."""
@@ -195,6 +211,10 @@ def captured_log():
         yield handler.stream
     finally:
         log.removeHandler(handler)
+
+
+def task_ends(dag_run):
+    return [{"task": task, "batch": batch, "state": state} for task, batch, state in task_states(dag_run)]
 
 
 def label(days):

@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 
 from metadag.errors import GateError, WarehouseError
-from metadag.execution import batches, testing, whole
+from metadag.execution.batches import Batch
+from metadag.execution.execute import execute
 from metadag.execution.run import Run
 from metadag.execution.site import Site
 from metadag.periods import ALWAYS, Spans
@@ -17,6 +18,7 @@ from metadag.project.graph import Project
 from metadag.project.meta import Incrementality, Testing, Watch
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role
 from metadag.warehouse.runner import Outcome
+from support import steps
 
 DAY = 86400
 # Berlin's clocks change on the 31st and the month ends, both within a simulated history.
@@ -225,29 +227,16 @@ class World:
         request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
         site = Site(self, self, self, lambda *_: nullcontext())
         selected = frozenset(selected or self.project.nodes)
-        unbuilt, unpassed, failures = set(), set(), []
+        limit, failures = most_tasks or self.rng.choice([2, 1024]), []
 
-        def attempt(step, node, *arguments):
-            try:
-                return True, step(Run(self.project, site, request, selected), node, *arguments)
-            except (GateError, WarehouseError) as error:
-                failures.append(str(error))
-                return False, []
+        def do(step, batch):
+            run = Run(self.project, site, request, selected, most_tasks=limit)
+            return execute(run, step, batch and Batch.from_json(batch.to_json()))
 
-        for node in self.project.nodes.values():
-            ok = not (unpassed if node.wait_for_tests == "all" else unbuilt).intersection(node.parents)
-            if ok and node.id in selected and node.role is Role.BATCHED:
-                ok, planned = attempt(batches.plan, node, most_tasks or self.rng.choice([2, 1024]))
-                for batch in self.rng.sample(planned, len(planned)):
-                    yield
-                    ok &= attempt(batches.build, node, batches.Batch.from_json(batch.to_json()))[0]
-            elif ok and node.id in selected and node.is_built:
-                ok = attempt(whole.build, node)[0]
-            yield
-            if not ok:
-                unbuilt.add(node.id)
-            if not ok or (node.id in selected and not attempt(testing.run_tests, self.project.tests_of(node))[0]):
-                unpassed.add(node.id)
+        for ended in steps.tasks(self.project, selected, do, lambda planned: self.rng.sample(planned, len(planned))):
+            if ended["cause"]:
+                assert isinstance(ended["error"], GateError | WarehouseError), ended["cause"]
+                failures.append(ended["cause"])
             yield
         return failures
 

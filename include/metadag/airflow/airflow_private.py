@@ -75,6 +75,10 @@ def taken_ids(dag: Any) -> set[str]:
     return dag.task_group.used_group_ids  # type: ignore[no-any-return]
 
 
+def task_dict(dag: Any) -> Any:
+    return dag.task_dict
+
+
 def wrap_tasks(dag: Any, group: Any, wrap: Callable[[dict[str, Any]], Any], when_loaded: Callable[[], None]) -> None:
     """Replaces the dicts that hold the tasks. Airflow validates a DAG first thing after its file has run."""
     dag.task_dict, group.children = wrap(dag.task_dict), wrap(group.children)

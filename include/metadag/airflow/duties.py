@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from metadag.planning.steps import Step
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -17,14 +19,12 @@ class Scope:
 
 @dataclass(frozen=True)
 class Duty:
+    """A task's step, and what else the task has to know."""
+
     scope: Scope = field(repr=False)
-    node: str | None
-    """None for a test without a parent."""
-    test: str | None = None
-    """Set for the task of a single test."""
+    step: Step
     batched: bool = False
-    then_test: bool = False
-    """The node has no test task, so its build task stands in."""
+    """Whether the step's node was batched in the manifest that the DAG was drawn from."""
     announces: bool = False
     schedule: str | None = None
     """For a task that waits on a node of another DAG: that DAG's cron string, if it has one."""

@@ -1,10 +1,8 @@
-"""Decides the tasks of the nodes that Cosmos selected, and the edges between them."""
+"""Turns the step graph of the nodes that Cosmos selected into Airflow's tasks and edges."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import TaskGroup
@@ -15,15 +13,20 @@ from metadag.airflow.cosmos_private import DbtNode
 from metadag.airflow.duties import Duty, Scope
 from metadag.airflow.recipes import Maker, Recipe
 from metadag.airflow.trigger_rules import AskedRule
+from metadag.planning.steps import Action, Shape, Step, StepGraph
+from metadag.planning.task_ids import legal_id, task_name
 from metadag.project.graph import Project
-from metadag.project.nodes import Assertion, Kind, Node, Role
+from metadag.project.nodes import Node, Role
 
 _BUILDERS = {
     "model": operators.MetaRunOperator,
     "seed": operators.MetaSeedOperator,
     "snapshot": operators.MetaSnapshotOperator,
 }
-_LONGEST_ID = 150
+_SHOWN_SOURCES: dict[Any, Literal["none", "all"]] = {
+    SourceRenderingBehavior.NONE: "none",
+    SourceRenderingBehavior.ALL: "all",
+}
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,6 @@ class Offer:
     group: Any
     custom: Any = None
     """What the user's own converter made of it."""
-
-
-@dataclass
-class Tasks:
-    """One node's tasks, by what others wait for."""
-
-    handle: Any = None
-    """Its group or only task, as in Cosmos's `tasks_map`."""
-    first: list[Any] = field(default_factory=list)
-    built: list[Any] = field(default_factory=list)
-    tested: list[Any] = field(default_factory=list)
 
 
 @dataclass
@@ -63,142 +55,96 @@ class Layout:
 
     def __post_init__(self) -> None:
         self.dag, self.render = self.maker.dag, self.maker.render
-        self.tasks: dict[str, Tasks] = {}
-        self.test_tasks: dict[str, Any] = {}
+        self.graph = StepGraph(self.project, self._shape())
+        self.tasks: dict[Step, Any] = {}
+        self.handles: dict[str, Any] = {}
+        """Each node's group or only task, as in Cosmos's `tasks_map`."""
         self.recipes: dict[str, Recipe] = {}
-        self._passed_through: dict[str, list[Any]] = {}
-        self._sensors: dict[str, Any] = {}
+        self._groups: dict[str, Any] = {}
         self._asked_rules: dict[str, AskedRule] = {}
-        self._apart = [test for test in self.project.tests.values() if self._has_own_task(test)]
         exclude = " ".join(self.render.exclude)
-        self._scope = Scope(frozenset(self.offers), frozenset(t.id for t in self._apart), exclude, self.shadowed_params)
-        self._tested = {
-            id for test in self.project.tests.values() if not self._is_detached(test) for id in test.parents
-        }
+        self._scope = Scope(frozenset(self.offers), self.graph.tests_apart, exclude, self.shadowed_params)
+
+    def _shape(self) -> Shape:
+        """What Cosmos's options, and its own tasks for seeds and sources, mean for the graph."""
+        render, offers, nodes = self.render, self.offers, self.project.in_order(self.offers)
+        stock = {n.id: self.maker.stock(offers[n.id].node, False) for n in nodes if n.resource in ("seed", "source")}
+        sources = [node for node in nodes if node.role is Role.SOURCE and render.source_pruning]
+        unread = {node.id for node in sources if not any(child.id in offers for child in self.project.children(node))}
+        return Shape(
+            nodes=offers,
+            tests=self.listed,
+            tests_in_build=render.test_behavior != TestBehavior.AFTER_EACH,
+            detaches_tests=render.should_detach_multiple_parents_tests,
+            has_parentless_tests=not (render.select or render.selector),
+            shown_sources=_SHOWN_SOURCES.get(render.source_rendering_behavior, "tested"),
+            omitted=unread | {id for id, task in stock.items() if task is None},
+            only_shown={id for id, task in stock.items() if task and task.is_empty},
+            foreign={id for id, offer in offers.items() if offer.custom},
+            elsewhere=self.elsewhere,
+        )
 
     def build(self) -> None:
-        for node in self.project.in_order(self.offers):
-            offer = self.offers[node.id]
-            make = self._source if node.role is Role.SOURCE else self._batched if node.incrementality else self._whole
-            if tasks := make(node, offer):
-                self.tasks[node.id] = tasks
-        for test in self._apart:
-            self.test_tasks[test.id] = self._own_task(test)
-        for node in self.project.in_order(self.tasks):
-            for task in self.tasks[node.id].first:
-                self._follow(task, [*self._awaited(node), *self._waits_on_sisters(node)])
+        for step in self.graph.before:
+            task = self.tasks[step] = self._task(step)
+            if step.action is not Action.WAIT:
+                self.handles.setdefault(id := step.test or step.node or "", self._groups.get(id, task))
+        for step, before in self.graph.before.items():
+            # Airflow itself ties a mapped task to its plan.
+            if step.action not in (Action.BATCH, Action.FOREIGN):
+                self._follow(step, list(before))
 
-    def _is_detached(self, test: Assertion) -> bool:
-        return len(test.parents) > 1 and self.render.should_detach_multiple_parents_tests
-
-    def _has_own_task(self, test: Assertion) -> bool:
-        subjects = self.project.subjects(test)
-        if not subjects:
-            return bool(self.offers) and not (self.render.select or self.render.selector)
-        alone = len(subjects) > 1 or test.id in self.project.named_tests or self._is_detached(test)
-        return alone and test.id in self.listed and any(subject.id in self.offers for subject in subjects)
+    def _task(self, step: Step) -> Any:
+        name = task_name(self.graph, step)
+        if step.test or not step.node:
+            duty = Duty(self._scope, step, announces=self.render.emit_datasets and bool(step.node))
+            return self._make(Recipe(operators.MetaTestOperator, self.listed[step.test or ""], duty), name, self.group)
+        node = self.project.nodes[step.node]
+        is_batched, is_grouped = bool(node.incrementality), node.id in self.graph.groups
+        if step.action is Action.WAIT:
+            duty = Duty(self._scope, step, is_batched, schedule=self.elsewhere[node.id])
+            return self._make(Recipe(operators.MetaWaitSensor, self.listed[node.id], duty), name, self.group)
+        offer = self.offers[node.id]
+        if step.action is Action.FOREIGN:
+            return offer.custom
+        group = self._group(node, offer) if is_grouped else offer.group
+        is_last = step.then_test or step.action is Action.TEST
+        duty = Duty(self._scope, step, is_batched, announces=self.render.emit_datasets and is_last and node.is_built)
+        if step.action is Action.TEST:
+            ids = [test.id for test in self.project.tests_of(node) if test.id not in self._scope.tests_apart]
+            tests = [self.listed[id] for id in ids if id in self.listed]
+            overrides = {key: value for test in tests for key, value in cosmos_private.operator_kwargs(test).items()}
+            recipe = Recipe(operators.MetaTestOperator, offer.node, duty, overrides=overrides, maturity=node.maturity)
+            return self._make(recipe, name, group, tests)
+        if is_batched:
+            pair = (airflow_private.full_id(group, "plan"), airflow_private.full_id(group, "run"))
+            is_plan = step.action is Action.PLAN
+            kind = operators.MetaPlanOperator if is_plan else operators.MetaBatchOperator
+            most = None if is_plan else node.batching.most_at_once
+            return self._make(Recipe(kind, offer.node, duty, True, {}, node.maturity, most, pair), name, group)
+        # The user's options may give a node's own task another name.
+        stock = self.maker.stock(offer.node, is_grouped)
+        name = f"{offer.node.name}_freshness" if offer.custom else stock.id
+        if step.action is Action.NOTHING:
+            return self._empty(
+                name, node, group, **(stock.arguments if stock.is_empty and node.role is not Role.SOURCE else {})
+            )
+        if step.action is Action.FRESHNESS:
+            return self._make(Recipe(operators.MetaFreshnessOperator, offer.node, duty, is_grouped), name, group)
+        recipe = Recipe(_BUILDERS[node.resource], offer.node, duty, is_grouped, {}, node.maturity, most_active=1)
+        return self._make(recipe, name, group)
 
     def _make(self, recipe: Recipe, name: str, group: Any, tests: Iterable[DbtNode] = ()) -> Any:
         # A sensor only waits for its node, whose own rule belongs to the DAG that builds it.
         own = None if recipe.operator is operators.MetaWaitSensor else recipe.node
         asked = self.maker.asked_rule(group, own, tests)
-        name = self._legal(name, recipe.duty.test or recipe.node.unique_id, group)
+        name = self._legal(name, recipe.node.unique_id, group)
         if task := self.early.get(airflow_private.full_id(group, name)):
             airflow_private.restore(task, group)
         else:
             task = self.maker.make(recipe, name, group)
         self.recipes[task.task_id], self._asked_rules[task.task_id] = recipe, asked
         return task
-
-    def _batched(self, node: Node, offer: Offer) -> Tasks:
-        group, meta = self._group(node, offer), node.batching
-        duty = Duty(self._scope, node.id, batched=True)
-        pair = (airflow_private.full_id(group, "plan"), airflow_private.full_id(group, "run"))
-        recipe = Recipe(operators.MetaPlanOperator, offer.node, duty, grouped=True, maturity=node.maturity, pair=pair)
-        plan = self._make(recipe, "plan", group)
-        most = 1 if meta.ordered else meta.max_active_batches
-        run = self._make(replace(recipe, operator=operators.MetaBatchOperator, most_active=most), "run", group)
-        test = self._test_task(node, offer, "test", group)
-        self._follow(test, [plan, run], within_node=True)
-        return Tasks(group, [plan], [plan, run], [test])
-
-    def _whole(self, node: Node, offer: Offer) -> Tasks | None:
-        grouped = node.id in self._tested and self.render.test_behavior == TestBehavior.AFTER_EACH
-        stock = self.maker.stock(offer.node, grouped)
-        if stock is None:
-            return None
-        group = self._group(node, offer) if grouped else offer.group
-        if stock.is_empty or node.role is Role.EPHEMERAL:
-            task = self._empty(stock.id, node, group, **(stock.arguments if stock.is_empty else {}))
-            needs_test_task = node.id in self._tested
-        else:
-            duty = Duty(
-                self._scope, node.id, then_test=not grouped, announces=self.render.emit_datasets and not grouped
-            )
-            recipe = Recipe(_BUILDERS[node.resource], offer.node, duty, grouped, {}, node.maturity, most_active=1)
-            task = self._make(recipe, stock.id, group)
-            needs_test_task = grouped
-        if not needs_test_task:
-            return Tasks(task, [task], [task], [task])
-        test = self._test_task(node, offer, "test" if grouped else f"{offer.node.name}_test", group)
-        self._follow(test, [task], within_node=True)
-        return Tasks(group if grouped else task, [task], [task], [test])
-
-    def _source(self, node: Node, offer: Offer) -> Tasks | None:
-        """Its tests and freshness gate what reads it, even where Cosmos would leave sources out."""
-        asked = self.render.source_rendering_behavior != SourceRenderingBehavior.NONE and not offer.custom
-        if self.render.source_pruning and not any(child.id in self.offers for child in self.project.children(node)):
-            return None
-        kinds = {test.kind for test in self.project.tests_of(node)}
-        grouped = asked and node.id in self._tested
-        group = self._group(node, offer) if grouped else offer.group
-        stock = self.maker.stock(offer.node, grouped)
-        name = f"{offer.node.name}_freshness" if offer.custom else stock.id
-        tasks = []
-        if Kind.SOURCE_FRESHNESS in kinds and not stock.is_empty:
-            recipe = Recipe(operators.MetaFreshnessOperator, offer.node, Duty(self._scope, node.id), grouped)
-            tasks.append(self._make(recipe, name, group))
-        elif grouped or (asked and self.render.source_rendering_behavior == SourceRenderingBehavior.ALL):
-            tasks.append(self._empty(name, node, group))
-        if node.id in self._tested:
-            tasks.append(self._test_task(node, offer, "test" if grouped else f"{offer.node.name}_source_test", group))
-        front = [offer.custom] if offer.custom else []
-        for task in tasks:
-            self._follow(task, front)
-        handle = offer.custom or (group if grouped else next(iter(tasks), None))
-        return Tasks(handle, [], front, tasks or front) if handle else None
-
-    def _test_task(self, node: Node, offer: Offer, name: str, group: Any) -> Any:
-        ids = [test.id for test in self.project.tests_of(node) if test.id not in self._scope.tests_apart]
-        tests = [self.listed[id] for id in ids if id in self.listed]
-        overrides = {key: value for test in tests for key, value in cosmos_private.operator_kwargs(test).items()}
-        announces = self.render.emit_datasets and node.is_built
-        duty = Duty(self._scope, node.id, batched=bool(node.incrementality), announces=announces)
-        recipe = Recipe(operators.MetaTestOperator, offer.node, duty, overrides=overrides, maturity=node.maturity)
-        return self._make(recipe, name, group, tests)
-
-    def _own_task(self, test: Assertion) -> Any:
-        home = next((subject.id for subject in self.project.subjects(test) if subject.id in self.offers), None)
-        duty = Duty(self._scope, home, test.id, announces=self.render.emit_datasets and bool(home))
-        task = self._make(
-            Recipe(operators.MetaTestOperator, self.listed[test.id], duty), f"{test.name}_test", self.group
-        )
-        parents = [self.project.nodes[id] for id in test.parents]
-        self._follow(task, [task for parent in parents for task in self._finished(parent, tested=False)])
-        return task
-
-    def _waits_on_sisters(self, node: Node) -> list[Any]:
-        """One sensor for each node of another DAG that this one reads."""
-        if not self.elsewhere or not node.is_built:
-            return []
-        near = self.project.ancestors(node, through=lambda other: other.role is Role.EPHEMERAL)
-        awaited = [other for other in near if other.id in self.elsewhere]
-        for other in (other for other in awaited if other.id not in self._sensors):
-            duty = Duty(self._scope, other.id, batched=bool(other.incrementality), schedule=self.elsewhere[other.id])
-            recipe = Recipe(operators.MetaWaitSensor, self.listed[other.id], duty)
-            self._sensors[other.id] = self._make(recipe, f"{recipe.node.name}_wait", self.group)
-            self._follow(self._sensors[other.id], self._finished(other, tested=True))
-        return [self._sensors[other.id] for other in awaited]
 
     def _empty(self, name: str, node: Node, group: Any, **arguments: Any) -> Any:
         asked = self.maker.asked_rule(group, self.offers[node.id].node)
@@ -207,39 +153,23 @@ class Layout:
         return task
 
     def _group(self, node: Node, offer: Offer) -> Any:
-        name = self._legal(offer.node.name, node.id, offer.group)
-        return TaskGroup(group_id=name, dag=self.dag, parent_group=offer.group)
+        if node.id not in self._groups:
+            name = self._legal(offer.node.name, node.id, offer.group)
+            self._groups[node.id] = TaskGroup(group_id=name, dag=self.dag, parent_group=offer.group)
+        return self._groups[node.id]
 
     def _legal(self, name: str, identity: str, group: Any) -> str:
-        """The name itself if Airflow takes it and it is free; else one that is, and is the same on every parse."""
-        clean = re.sub(r"[^\w.-]", "_", name)[:_LONGEST_ID]
-        if clean == name and airflow_private.full_id(group, name) not in airflow_private.taken_ids(self.dag):
-            return name
-        return f"{clean}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        taken = airflow_private.taken_ids(self.dag)
+        return legal_id(name, identity, lambda name: airflow_private.full_id(group, name) in taken)
 
-    def _awaited(self, node: Node) -> list[Any]:
-        trusted = self.project.trusted_parents(node)
-        tasks = [task for parent in self.project.parents(node) for task in self._finished(parent, parent in trusted)]
-        for test in self.project.tests_above(node):
-            home = self.project.subjects(test)[0].id
-            if test.id in self.test_tasks:
-                tasks.append(self.test_tasks[test.id])
-            elif home in self.tasks:
-                tasks += self.tasks[home].tested
-        return tasks
-
-    def _finished(self, node: Node, tested: bool) -> list[Any]:
-        """A node without tasks stands for what it would have waited on, so order and gates hold through it."""
-        if node.id not in self.tasks:
-            if node.id not in self._passed_through:
-                self._passed_through[node.id] = list(dict.fromkeys(self._awaited(node)))
-            return self._passed_through[node.id]
-        return self.tasks[node.id].tested if tested else self.tasks[node.id].built
-
-    def _follow(self, task: Any, upstream: list[Any], within_node: bool = False) -> None:
-        """Puts the task after others, and gives it its trigger rule. `within_node` if they are of the same node."""
-        asked = self._asked_rules[task.task_id]
-        for other in upstream:
+    def _follow(self, step: Step, before: list[Step]) -> None:
+        """Puts the step's task after others, and gives it its trigger rule."""
+        task = self.tasks[step]
+        for other in (self.tasks[other] for other in before):
             task.set_upstream(other) if isinstance(other, TaskGroup) else airflow_private.connect(other, task)
-        after_batches = any(airflow_private.is_mapped(other) for other in upstream)
-        task.trigger_rule = asked.after_dbt_tasks(task.task_id, after_batches, within_node) if upstream else asked.name
+        asked, actions = self._asked_rules[task.task_id], {other.action for other in before}
+        within_node = (
+            not step.test and Action.FOREIGN not in actions and {other.node for other in before} == {step.node}
+        )
+        rule = asked.after_dbt_tasks(task.task_id, Action.BATCH in actions, within_node) if before else asked.name
+        task.trigger_rule = rule

@@ -15,6 +15,7 @@ from metadag.errors import InputError
 from metadag.execution.run import Run
 from metadag.execution.selection import describe, selection, selectors_left_out
 from metadag.execution.site import connect
+from metadag.planning.steps import Action, is_selected
 from metadag.project.nodes import Role
 from metadag.warehouse.process import interpreter_of
 from metadag.warehouse.runner import Options, Result
@@ -22,11 +23,23 @@ from metadag.warehouse.session import Session, Settings, open_session
 
 log = logging.getLogger("metadag")
 
+_REFUSED_FLAGS = {
+    **dict.fromkeys(
+        ("--empty", "--sample", "--full-refresh", "-f"), "would lose rows that the ledger counts on. Remove it."
+    ),
+    **dict.fromkeys(("--defer", "--favor-state"), "would read another schema's tables, past the gate. Remove it."),
+    **dict.fromkeys(("--event-time-start", "--event-time-end"), "is set for each batch. Give the run dates instead."),
+    **dict.fromkeys(
+        ("--target", "-t", "--profile", "--profiles-dir"), "would have no effect. Set it in ProfileConfig."
+    ),
+    "--project-dir": "would have no effect. Set it in ProjectConfig.",
+    "--vars": "would have no effect. Use the operator argument vars, or ProjectConfig's dbt_vars.",
+}
 _OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` and deploy the new manifest."
 
 
 @contextmanager
-def open_task(duty: Duty, stock: Any, context: Any) -> Iterator[Run | None]:
+def open_task(duty: Duty, stock: Any, context: Any, even_unselected: bool = False) -> Iterator[Run | None]:
     """`stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task."""
     request = read_request(context, duty.scope.shadowed_params)
     cosmos_private.run_interceptors(stock, context)
@@ -42,37 +55,38 @@ def open_task(duty: Duty, stock: Any, context: Any) -> Iterator[Run | None]:
             python=interpreter_of(str(stock.dbt_executable_path)),
             partial_parse=stock.partial_parse,
             install_packages=cosmos_private.installs_packages(stock),
+            run=request.run,
         )
         with open_session(settings) as session:
             _check_shape(session, duty)
             request = replace(request, ignored_tests=_excluded_tests(session, duty.scope))
             selected = selection(session, request, duty.scope.nodes)
-            if request.conf.select and not _is_selected(session, duty, selected):
+            if request.conf.select and not (even_unselected or is_selected(session.project, duty.step, selected)):
                 yield None
             else:
                 # A model's plan has said it for its batches.
                 if context["ti"].map_index < 0:
                     for line in describe(selectors_left_out(session, request.conf.select, selected)):
                         log.warning("%s", line)
-                yield Run(session.project, connect(session, _options(session, stock, context)), request, selected)
+                yield Run(
+                    session.project,
+                    connect(session, _options(session, stock, context)),
+                    request,
+                    selected,
+                    tests_apart=duty.scope.tests_apart,
+                    most_tasks=airflow_private.most_mapped_tasks(),
+                    recreates=duty.step.action is Action.BUILD and cosmos_private.refreshes_fully(stock),
+                    only_if_changed=cosmos_private.loads_seed_only_if_changed(stock),
+                )
 
 
 def _check_shape(session: Session, duty: Duty) -> None:
-    project = session.project
-    if (duty.node and duty.node not in project.nodes) or (duty.test and duty.test not in project.tests):
-        raise InputError(f"The dbt project has no {duty.test or duty.node}. {_OUTDATED}")
-    if duty.node and not duty.test and duty.batched != (project.nodes[duty.node].role is Role.BATCHED):
-        problems = "".join(f"\n{problem}" for problem in project.problems_for([duty.node]))
-        raise InputError(f"{duty.node} is {'no longer' if duty.batched else 'now'} batched. {_OUTDATED}{problems}")
-
-
-def _is_selected(session: Session, duty: Duty, selected: frozenset[str]) -> bool:
-    project = session.project
-    if duty.test:
-        return any(subject.id in selected for subject in project.subjects(project.tests[duty.test]))
-    if duty.node and duty.node not in duty.scope.nodes:
-        return any(duty.node == node.id for id in selected for node in project.inputs(project.nodes[id]))
-    return duty.node in selected
+    project, (_, node, test, _) = session.project, duty.step
+    if (node and node not in project.nodes) or (test and test not in project.tests):
+        raise InputError(f"The dbt project has no {test or node}. {_OUTDATED}")
+    if node and not test and duty.batched != (project.nodes[node].role is Role.BATCHED):
+        problems = "".join(f"\n{problem}" for problem in project.problems_for([node]))
+        raise InputError(f"{node} is {'no longer' if duty.batched else 'now'} batched. {_OUTDATED}{problems}")
 
 
 def _excluded_tests(session: Session, scope: Scope) -> frozenset[str]:
@@ -86,8 +100,9 @@ def _excluded_tests(session: Session, scope: Scope) -> frozenset[str]:
 
 def _options(session: Session, stock: Any, context: Any) -> Options:
     command, flags = cosmos_private.command_and_flags(stock)
-    if unsafe := [flag for flag in flags if flag.split("=")[0] in ("--empty", "--sample", "--full-refresh", "-f")]:
-        raise InputError(f"The dbt flag {unsafe[0]} would lose rows that the ledger counts on. Remove it.")
+    for name in (word.split("=")[0] for flag in flags for word in str(flag).split()[:1]):
+        if name in _REFUSED_FLAGS:
+            raise InputError(f"The dbt flag {name} {_REFUSED_FLAGS[name]}")
     lineage = airflow_private.reports_lineage()
 
     def after(folder: Path, command: list[str], results: list[Result]) -> None:

@@ -1,33 +1,42 @@
 """The tasks. Each takes the arguments of the Cosmos operator that it stands for, and runs through the ledger."""
 
+import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator, BaseSensorOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from metadag.airflow import cosmos_private, schedules
-from metadag.airflow.airflow_private import SavesFieldsAfterRunning, most_mapped_tasks
+from metadag.airflow.airflow_private import SavesFieldsAfterRunning
 from metadag.airflow.duties import Duty
 from metadag.airflow.opening import open_task
+from metadag.airflow.partial import all_tasks
 from metadag.airflow.published import publishing
 from metadag.errors import GateError, InputError, MetadagError
-from metadag.execution import batches, selection, testing, waiting, whole
+from metadag.execution import testing, waiting
+from metadag.execution.batches import Batch
+from metadag.execution.execute import execute
 from metadag.execution.run import Run
-from metadag.project.nodes import Kind, Node
+from metadag.planning.steps import Action, Step, tests_run_by
+from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
 
 ASSET_ALIAS = "metadag"
 _TEMPLATED = ("env", "vars", "dbt_cmd_flags", "full_refresh")
+_SETTINGS = (*_TEMPLATED, "append_env", "profile_config", "dbt_executable_path", "dbt_cmd_global_flags", "interceptors")
 
 
 def asset_uri(project: str, model: str) -> str:
     return f"metadag://{project}/{model}"
 
 
-class Step(SavesFieldsAfterRunning, BaseOperator):
+class StepOperator(SavesFieldsAfterRunning, BaseOperator):
     """Cosmos's operators take ten times as long to construct as Airflow's, so one is made only when the task runs."""
 
     stands_for: ClassVar[str] = "DbtRunLocalOperator"
@@ -42,8 +51,15 @@ class Step(SavesFieldsAfterRunning, BaseOperator):
         super().__init__(**kwargs)
         self.__dict__.update(duty.arguments, duty=duty)
 
-    def perform(self, run: Run, node: Node, context: Any) -> Any:
-        raise NotImplementedError
+    def perform(self, run: Run, context: Any) -> Any:
+        """Does the task's step. Returns its XCom."""
+        step = self.duty.step
+        execute(run, step)
+        if self.duty.announces:
+            # Whichever of a model's test tasks finishes last sends its asset event.
+            nodes = run.project.subjects(run.project.tests[step.test]) if step.test else [run.project.nodes[step.node]]
+            for node in (node for node in nodes if node.id in run.selected):
+                _announce(run, node, context)
 
     def passed_over(self) -> Any:
         return None
@@ -51,21 +67,26 @@ class Step(SavesFieldsAfterRunning, BaseOperator):
     def execute(self, context: Any) -> Any:
         return self.work(context)
 
-    def work(self, context: Any) -> Any:
+    def make_stock(self, context: Any) -> Any:
+        """The operator that Cosmos would have run in this task's place."""
         given = {name: self.__dict__[name] for name in (*self.duty.arguments, *_TEMPLATED) if name in self.__dict__}
         # No template field, since every task has one and Airflow is slow to serialize those.
         given["install_deps"] = self.render_template(given.get("install_deps", True), context)
-        self.stock = cosmos_private.operator(self.stands_for, self.task_id, given)
+        return cosmos_private.operator(self.stands_for, self.task_id, given)
+
+    def work(self, context: Any) -> Any:
+        self.stock, id = self.make_stock(context), self.duty.step.node
         context.update(cosmos_private.added_context(self.stock))
         self._is_working = True
         try:
             with open_task(self.duty, self.stock, context) as run:
                 if run is None:
-                    log.debug("This run does not select %s.", self.duty.node)
+                    log.debug("This run does not select %s.", id)
                     return self.passed_over()
-                node: Any = run.project.nodes.get(self.duty.node)
-                with publishing(run, node if self.duty.node in run.selected else None, context, self.duty.scope.nodes):
-                    result = self.perform(run, node, context)
+                run.open_as = partial(self._open_as, context)
+                node = run.project.nodes[id] if id and id in run.selected else None
+                with publishing(run, node, context, self.duty.scope.nodes):
+                    result = self.perform(run, context)
                 if run.warnings and (callback := self.on_warning_callback):
                     callback({**context, "test_names": list(run.warnings), "test_results": list(run.warnings.values())})
                 return result
@@ -84,29 +105,40 @@ class Step(SavesFieldsAfterRunning, BaseOperator):
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         return self.stock and self.stock.get_openlineage_facets_on_complete(task_instance)
 
-    def test(self, run: Run, node: Node, context: Any) -> None:
-        """Runs every test of the node that has no task of its own, even one that is newer than the DAG."""
-        apart = self.duty.scope.tests_apart
-        tests = [t for t in run.project.tests_of(node) if t.id not in apart and t.kind is not Kind.SOURCE_FRESHNESS]
-        testing.run_tests(run, tests)
-        self.announce(run, node, context)
+    @contextmanager
+    def _open_as(self, context: Any, run: Run, step: Step) -> Iterator[Run]:
+        """The run as the task would open it that builds or tests the step's node."""
+        tasks = [task for task in all_tasks(context["dag"]) if isinstance(task, StepOperator) and task.does(run, step)]
+        own = self.duty.arguments
+        if not tasks or all(tasks[0].duty.arguments.get(name) == own.get(name) for name in _SETTINGS):
+            yield replace(run, recreates=False, only_if_changed=False)
+            return
+        other = copy.copy(tasks[0])
+        given = {name: copy.deepcopy(value) for name, value in other.duty.arguments.items() if name in _TEMPLATED}
+        other.__dict__.update(self.render_template(given, context))
+        # A restored view's task may not be selected.
+        with open_task(other.duty, other.make_stock(context), context, even_unselected=True) as its_run:
+            assert its_run
+            yield replace(its_run, open_as=run.open_as, attempts=run.attempts, warnings=run.warnings, recreates=False)
 
-    def announce(self, run: Run, node: Node, context: Any) -> None:
-        is_retry = context["ti"].try_number > 1
-        if self.duty.announces and (days := testing.announce(run, node, is_retry)) is not None:
-            calendar = run.project.calendar(node)
-            ranges = [dict(zip(("first", "last"), calendar.first_and_last(span), strict=True)) for span in days]
-            events = context["outlet_events"][AssetAlias(ASSET_ALIAS)]
-            events.add(Asset(asset_uri(run.project.name, node.name)), extra={"model": node.name, "days": ranges})
+    def does(self, run: Run, step: Step) -> bool:
+        """Whether this task builds the step's node, or runs its test."""
+        own = self.duty.step
+        if step.test and own.node == step.node:
+            return any(test.id == step.test for test in tests_run_by(run.project, own, run.tests_apart))
+        return own.node == step.node and own.action is Action.BUILD
 
 
-class MetaRunOperator(Step):
-    def perform(self, run: Run, node: Node, context: Any) -> None:
-        full_refresh = cosmos_private.refreshes_fully(self.stock)
-        if_changed = cosmos_private.loads_seed_only_if_changed(self.stock)
-        whole.build(run, node, full_refresh, if_changed)
-        if self.duty.then_test:
-            self.test(run, node, context)
+def _announce(run: Run, node: Node, context: Any) -> None:
+    if (days := testing.announce(run, node, is_retry=context["ti"].try_number > 1)) is not None:
+        calendar = run.project.calendar(node)
+        ranges = [dict(zip(("first", "last"), calendar.first_and_last(span), strict=True)) for span in days]
+        events = context["outlet_events"][AssetAlias(ASSET_ALIAS)]
+        events.add(Asset(asset_uri(run.project.name, node.name)), extra={"model": node.name, "days": ranges})
+
+
+class MetaRunOperator(StepOperator):
+    """Builds a model that has no batches."""
 
 
 class MetaSeedOperator(MetaRunOperator):
@@ -119,52 +151,36 @@ class MetaSnapshotOperator(MetaRunOperator):
     ui_color = "#964B00"
 
 
-class MetaPlanOperator(Step):
+class MetaPlanOperator(StepOperator):
     ui_color, ui_fgcolor = "#DBCDF6", "#000"
 
-    def perform(self, run: Run, node: Node, context: Any) -> list[dict[str, Any]]:
-        for line in selection.describe(selection.days_left_out(run.project, run.request, [node.id])):
-            log.warning("%s", line)
-        return [batch.to_json() for batch in batches.plan(run, node, most_mapped_tasks())]
+    def perform(self, run: Run, context: Any) -> list[dict[str, Any]]:
+        return [batch.to_json() for batch in execute(run, self.duty.step)]
 
     def passed_over(self) -> list[Any]:
         return []
 
 
-class MetaBatchOperator(Step):
+class MetaBatchOperator(StepOperator):
     def __init__(self, *, duty: Duty, batch: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(duty=duty, **kwargs)
         self.batch = batch
 
-    def perform(self, run: Run, node: Node, context: Any) -> None:
-        batches.build(run, node, batches.Batch.from_json(self.batch))
+    def perform(self, run: Run, context: Any) -> None:
+        execute(run, self.duty.step, Batch.from_json(self.batch))
 
 
-class MetaTestOperator(Step):
+class MetaTestOperator(StepOperator):
     stands_for = "DbtTestLocalOperator"
     ui_color, ui_fgcolor = "#8194E0", "#000"
 
-    def perform(self, run: Run, node: Node, context: Any) -> None:
-        if not self.duty.test:
-            self.test(run, node, context)
-            return
-        test = run.project.tests[self.duty.test]
-        testing.run_tests(run, [test])
-        # Whichever of a model's test tasks finishes last sends its asset event.
-        for subject in run.project.subjects(test):
-            if subject.id in run.selected:
-                self.announce(run, subject, context)
 
-
-class MetaFreshnessOperator(Step):
+class MetaFreshnessOperator(StepOperator):
     stands_for = "DbtSourceLocalOperator"
     ui_color, ui_fgcolor = "#34CCEB", "#000"
 
-    def perform(self, run: Run, node: Node, context: Any) -> None:
-        testing.run_tests(run, [test for test in run.project.tests_of(node) if test.kind is Kind.SOURCE_FRESHNESS])
 
-
-class MetaWaitSensor(BaseSensorOperator, Step):
+class MetaWaitSensor(BaseSensorOperator, StepOperator):
     """Stands for a node that another DAG builds. Between looks it gives its worker slot back."""
 
     ui_color, ui_fgcolor = "#E6F1F2", "#000"
@@ -175,6 +191,6 @@ class MetaWaitSensor(BaseSensorOperator, Step):
     def passed_over(self) -> bool:
         return True
 
-    def perform(self, run: Run, node: Node, context: Any) -> bool:
+    def perform(self, run: Run, context: Any) -> bool:
         deadline, horizon = schedules.patience(context["dag"], self.duty.schedule, run.request.asked_at)
-        return waiting.is_over(run, node, horizon, deadline)
+        return waiting.is_over(run, run.project.nodes[self.duty.step.node], horizon, deadline)

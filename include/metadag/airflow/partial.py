@@ -8,11 +8,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metadag.airflow import airflow_private
-from metadag.airflow.recipes import Recipe
 from metadag.warehouse.caching import cache_folder, digest, source_stamp
+
+if TYPE_CHECKING:
+    from metadag.airflow.recipes import Recipe
 
 
 class RecipeBook:
@@ -20,7 +22,7 @@ class RecipeBook:
 
     def __init__(self, name: object, inputs: object) -> None:
         self._path = cache_folder("recipes", name) / "recipes.sqlite"
-        self._stamp = digest(repr(inputs), source_stamp("airflow"), source_stamp("project"))
+        self._stamp = digest(repr(inputs), source_stamp("airflow"), source_stamp("project"), source_stamp("planning"))
         self._db = sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True) if self._path.exists() else None
         self._read = cache(self._fetch)
 
@@ -36,11 +38,11 @@ class RecipeBook:
     def __contains__(self, task_id: str) -> bool:
         return task_id in self._read(":ids")
 
-    def get(self, task_id: str) -> Recipe | None:
+    def get(self, task_id: str) -> "Recipe | None":
         recipe: Recipe | None = self._read(task_id)
         return recipe and replace(recipe, duty=replace(recipe.duty, scope=self._read(":scope")))
 
-    def keep(self, recipes: Mapping[str, Recipe], ids: frozenset[str]) -> None:
+    def keep(self, recipes: Mapping[str, "Recipe"], ids: frozenset[str]) -> None:
         """`ids` are those of all groups and tasks, with or without a recipe."""
         entries: dict[str, Any] = {":stamp": self._stamp, ":ids": ids}
         for id, recipe in recipes.items():
@@ -68,15 +70,15 @@ class Unfinished(dict[str, Any]):
 
     def __init__(self, tasks: dict[str, Any], remainder: Remainder) -> None:
         super().__init__(dict.items(tasks))
-        self._remainders: list[Remainder] = [*getattr(tasks, "_remainders", ()), remainder]
+        self.remainders: list[Remainder] = [*getattr(tasks, "remainders", ()), remainder]
 
     def _before_lookup(self, name: Any) -> None:
-        for remainder in self._remainders:
+        for remainder in self.remainders:
             if not super().__contains__(name) and name in remainder.book:
                 remainder.make()
 
     def _before_listing(self) -> None:
-        for remainder in self._remainders:
+        for remainder in self.remainders:
             if not remainder.is_loaded and not airflow_private.is_housekeeping():
                 remainder.make()
 
@@ -109,6 +111,14 @@ class Unfinished(dict[str, Any]):
     def items(self) -> Any:
         self._before_listing()
         return super().items()
+
+
+def all_tasks(dag: Any) -> list[Any]:
+    """The DAG's tasks, with those that were left out."""
+    tasks = airflow_private.task_dict(dag)
+    for remainder in tasks.remainders if isinstance(tasks, Unfinished) else ():
+        remainder.make()
+    return list(dag.tasks)
 
 
 def leave_unfinished(dag: Any, group: Any, book: RecipeBook, finish: Callable[[], None]) -> None:

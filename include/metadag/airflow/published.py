@@ -37,6 +37,7 @@ def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[st
 
 def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: bool) -> None:
     # A historical run overlooks freshness tests, and the calendar must not.
+    run.site.ledger.forget()
     facts = replace(run, request=replace(run.request, historical=False)).facts()
     if ti.map_index >= 0:
         # After a failed batch the test task does not run, so the batches that follow have to speak for it.

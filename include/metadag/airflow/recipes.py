@@ -20,7 +20,7 @@ _SENSOR_ARGUMENTS = frozenset(inspect.signature(BaseSensorOperator.__init__).par
 
 @dataclass(frozen=True)
 class Recipe:
-    operator: type[operators.Step]
+    operator: type[operators.StepOperator]
     node: DbtNode
     duty: Duty
     grouped: bool = False

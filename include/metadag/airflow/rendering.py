@@ -134,8 +134,10 @@ class Rendering:
         layout = Layout(maker, self._group, project, offers, listed, self._shadowed, elsewhere, self._early)
         layout.build()
         for id, task in converter.tasks_map.items():
-            task.set_upstream([t for p in listed[id].depends_on if p in layout.tasks for t in layout.tasks[p].tested])
-        converter.tasks_map |= {id: tasks.handle for id, tasks in layout.tasks.items()} | layout.test_tasks
+            task.set_upstream(
+                [layout.tasks[step] for p in listed[id].depends_on for step in layout.graph.last_steps(p)]
+            )
+        converter.tasks_map |= layout.handles
         self._converter = converter
         return layout
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from dbt.cli.main import dbtRunner
 
 import metadag
-from metadag.cli import local_run, options, show
+from metadag.cli import options, running, show
 from metadag.errors import InputError, WarehouseError
 from metadag.execution import reports
 from metadag.execution.run import open_run
@@ -57,9 +57,9 @@ def run_demo(use_duckdb: bool, verbose: bool) -> int:
 
         say("Running the DAG as of 2023-08-31.")
         settings = options.settings(project, project, target, None)
-        tasks, left_out = local_run.run(settings, _CONF, verbose)
-        show.tasks(tasks, left_out)
-        if local_run.has_failed(tasks):
+        ended = running.run(settings, _CONF, verbose, in_airflow=True)
+        show.tasks(ended.tasks, ended.left_out)
+        if ended.has_failed:
             return 1
         with open_session(settings) as session:
             show.status(reports.status(open_run(session, options.request(_CONF), session.project.nodes)))

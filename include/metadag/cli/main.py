@@ -24,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,
 )
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Airflow's and dbt's logs.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the tasks' and dbt's logs.")]
 
 
 def _conf(given: dict[str, Any]) -> dict[str, Any]:
@@ -47,23 +47,24 @@ def run(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    threads: Annotated[int | None, typer.Option(min=1, max=256, help="Tasks at once. Default: the profile's.")] = None,
     verbose: Verbose = False,
     as_json: o.Json = False,
 ) -> None:
-    """Run the project's DAG here and now, with no Airflow server."""
+    """Run the steps of the project's DAG here and now, with no Airflow."""
     conf = _conf(locals())
-    from metadag.cli import local_run, show
+    from metadag.cli import running, show
 
     try:
-        tasks, unmet = local_run.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose)
-    except KeyboardInterrupt:
+        ended = running.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose, threads)
+    except (KeyboardInterrupt, SystemExit):
         print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
         raise
     if as_json:
-        print(json.dumps({"tasks": tasks, "left_out": [asdict(part) for part in unmet]}))
+        print(json.dumps({key: [asdict(entry) for entry in entries] for key, entries in ended._asdict().items()}))
     else:
-        show.tasks(tasks, unmet)
-    raise typer.Exit(int(local_run.has_failed(tasks)))
+        show.tasks(ended.tasks, ended.left_out)
+    raise typer.Exit(int(ended.has_failed))
 
 
 @app.command()
@@ -88,9 +89,8 @@ def plan(
     from metadag.execution import reports
     from metadag.execution.run import open_run
     from metadag.execution.selection import left_out
-    from metadag.warehouse.session import open_session
 
-    with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+    with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
         opened = open_run(session, request, session.project.nodes)
         report, unmet = reports.plan(opened), left_out(session, request, opened.selected)
     if as_json:
@@ -116,10 +116,9 @@ def status(
     from metadag.execution import reports
     from metadag.execution.run import open_run
     from metadag.execution.selection import left_out
-    from metadag.warehouse.session import open_session
     from metadag.web.page import render
 
-    with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+    with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
         opened = open_run(session, request, session.project.nodes)
         show.left_out(left_out(session, request, opened.selected), sys.stderr)
         report, page = reports.status(opened), render(reports.page(opened)) if html else ""
@@ -149,7 +148,6 @@ def check(
     from metadag.execution.selection import selectors_left_out
     from metadag.project import rules
     from metadag.project.manifest import load_manifest, read_project
-    from metadag.warehouse.session import open_session
 
     if manifest and select:
         raise InputError("--select needs the project, so it cannot go with --manifest. Use --project-dir.")
@@ -157,7 +155,7 @@ def check(
         project = read_project(load_manifest(manifest))
         problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
     else:
-        with open_session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+        with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
             project = session.project
             problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
             if select:

@@ -4,8 +4,11 @@ import os
 import re
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Option
 
@@ -13,7 +16,7 @@ from metadag.errors import InputError
 
 if TYPE_CHECKING:
     from metadag.planning.request import Request
-    from metadag.warehouse.session import Settings
+    from metadag.warehouse.session import Session, Settings
 
 ProjectDir = Annotated[Path, Option(envvar="DBT_PROJECT_DIR", help="The dbt project's folder.")]
 ProfilesDir = Annotated[
@@ -46,12 +49,33 @@ def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, v
     return Settings(project_dir.resolve(), profiles_dir.resolve(), None, target, parsed, env)
 
 
+@contextmanager
+def session(settings: "Settings") -> Iterator["Session"]:
+    """The open project. Where the profile's adapter is not installed beside metadag, the dbt on PATH runs it."""
+    from metadag.warehouse.process import interpreter_of
+    from metadag.warehouse.session import open_session
+
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(open_session(settings))
+        except InputError as error:
+            if "Could not find adapter type" not in str(error) or not (python := interpreter_of("dbt")):
+                raise
+            opened = stack.enter_context(open_session(replace(settings, python=python)))
+        yield opened
+
+
+def terminal() -> TextIO:
+    """Standard error, also while that is sent elsewhere."""
+    return os.fdopen(os.dup(2), "w", errors="replace")
+
+
 def request(conf: dict[str, Any]) -> "Request":
     from metadag.planning.request import Request, read_conf
 
     now = int(time.time())
     try:
-        return Request(f"preview/{uuid.uuid4()}", now, now, read_conf(conf))
+        return Request(f"metadag_run/{uuid.uuid4()}", now, now, read_conf(conf))
     except InputError as error:
         # The message names conf keys, and here they were typed as flags.
         keys = r"\b(start_date|end_date|days_max|batch_days|as_of|full_refresh|^date)\b"

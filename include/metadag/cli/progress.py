@@ -3,26 +3,27 @@
 import logging
 import time
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from metadag.execution.run import Run
 from metadag.execution.selection import LeftOut, describe
+from metadag.local.worker import Job, Result
+from metadag.planning.steps import Action
+from metadag.project.graph import Project
 
 _WIDEST_NAME = 40
 
 
 class Watcher(logging.Handler):
-    """Follows the tasks through their callbacks, and passes on metadag's own warnings."""
+    """Prints a line for each task that ends, and passes on metadag's warnings, or with `verbose` its whole log."""
 
-    def __init__(self, run: Run, console: Console) -> None:
-        super().__init__(logging.WARNING)
-        self.causes: dict[tuple[str, str | None], str] = {}
-        self.interrupted = False
-        self.bar = Progress(
+    def __init__(self, project: Project, selected: frozenset[str], console: Console, verbose: bool) -> None:
+        super().__init__(logging.INFO if verbose else logging.WARNING)
+        self._bar = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
             BarColumn(20),
@@ -30,33 +31,40 @@ class Watcher(logging.Handler):
             TimeElapsedColumn(),
             console=console,
             transient=True,
+            # A thread of its own would not be safe to fork beside.
+            auto_refresh=False,
             redirect_stdout=False,
             redirect_stderr=False,
-            disable=not console.is_interactive,
+            disable=verbose or not console.is_interactive,
         )
-        self._run, self._console = run, console
-        self._unseen = {node.id for node in run.project.in_order(run.selected) if node.is_built}
+        self._project, self._console, self._verbose = project, console, verbose
+        self._unseen: set[str | None] = {node.id for node in project.in_order(selected) if node.is_built}
         self._total = len(self._unseen)
-        self._line = self.bar.add_task("Starting Airflow", total=self._total)
-        self._width = min(max((len(run.project.nodes[id].name) for id in run.selected), default=0), _WIDEST_NAME)
-        self._planned: dict[str, int] = {}
-        self._started: Counter[str] = Counter()
-        self._since = 0.0
+        self._line = self._bar.add_task("Starting", total=self._total)
+        self._width = min(max((len(project.nodes[id].name) for id in selected), default=0), _WIDEST_NAME)
+        self._planned: dict[str | None, int] = {}
+        self._started: Counter[str | None] = Counter()
+        self._running: dict[Job, tuple[str, str, float]] = {}
         self._said: set[str] = set()
 
-    def callbacks(self) -> dict[str, Any]:
-        # Functions, because Airflow copies a task's arguments deeply, and would copy a method's object with them.
-        return {
-            "on_execute_callback": lambda context: self._began(context),
-            "on_success_callback": lambda context: self._succeeded(context),
-            "on_failure_callback": lambda context: self._failed(context),
-        }
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        log = logging.getLogger("metadag")
+        log.setLevel(self.level)
+        log.addHandler(self)
+        try:
+            with self._bar:
+                yield
+        finally:
+            log.removeHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
         # Errors fail their task, and the summary gives them.
-        is_warning = record.name == "metadag" and record.levelno == logging.WARNING
-        if is_warning and not self.interrupted and record.getMessage() not in self._said:
-            self.warn(record.getMessage())
+        if record.name == "metadag" and record.levelno == logging.WARNING:
+            if record.getMessage() not in self._said:
+                self.warn(record.getMessage())
+        elif self._verbose:
+            self._console.print(record.getMessage(), style="dim", soft_wrap=True)
 
     def warn_of(self, left_out: list[LeftOut]) -> None:
         """Says once what the tasks will each log."""
@@ -67,57 +75,28 @@ class Watcher(logging.Handler):
     def warn(self, message: str) -> None:
         self._console.print(Text.assemble(("! ", "yellow"), message), soft_wrap=True)
 
-    def _began(self, context: Any) -> None:
-        self._stop_if_interrupted()
-        task, self._since = context["task"], time.monotonic()
-        self._started[task.task_id] += 1
-        self._unseen.discard(task.duty.node)
-        done = max(self._total - len(self._unseen) - 1, 0)
-        self.bar.update(self._line, description=" ".join(self._describe(task)), completed=done)
+    def began(self, job: Job) -> None:
+        step, doing = job.step, job.step.action.name.lower()
+        name = self._project.nodes[step.node].name if step.node else ""
+        if job.batch:
+            self._started[step.node] += 1
+            doing = f"batch {self._started[step.node]}/{self._planned[step.node]} {job.batch.label}"
+        elif step.test:
+            doing = f"test {self._project.tests[step.test].name}"
+        self._running[job] = (name, doing, time.monotonic())
+        self._unseen.discard(step.node)
+        done = max(self._total - len(self._unseen) - len({running.step.node for running in self._running}), 0)
+        self._bar.update(self._line, description=f"{name} {doing}", completed=done, refresh=True)
 
-    def _succeeded(self, context: Any) -> None:
-        task, project = context["task"], self._run.project
-        node, step = project.nodes.get(task.duty.node), _step(task)
-        is_idle = node and step == "test" and not task.duty.test and not project.tests_of(node)
-        if not node or (node.id in self._run.selected and not is_idle):
-            name, doing = self._describe(task)
-            if step == "plan":
-                count = self._planned[name] = len(context["ti"].xcom_pull(task_ids=task.task_id) or [])
-                doing = f"plan: {count} batch(es)" if count else "plan: nothing to build"
-            self._print(("✓", "green"), name, doing)
-        self._stop_if_interrupted()
+    def ended(self, job: Job, result: Result) -> None:
+        name, doing, since = self._running.pop(job)
+        if result.error:
+            doing += " failed"
+        elif job.step.action is Action.PLAN:
+            count = self._planned[job.step.node] = len(result.batches)
+            doing = f"plan: {count} batch(es)" if count else "plan: nothing to build"
+        mark, took = ("✗", "bold red") if result.error else ("✓", "green"), f"  {time.monotonic() - since:.1f} s"
+        self._console.print(Text.assemble(mark, f" {name:{self._width}}  {doing}", (took, "dim")), soft_wrap=True)
 
-    def _failed(self, context: Any) -> None:
-        self._stop_if_interrupted()
-        task = context["task"]
-        self.causes[task.task_id, task.batch["label"] if _step(task) == "batch" else None] = str(context["exception"])
-        name, doing = self._describe(task)
-        self._print(("✗", "bold red"), name, f"{doing} failed")
-
-    def _describe(self, task: Any) -> tuple[str, str]:
-        project, step = self._run.project, _step(task)
-        name = project.nodes[task.duty.node].name if task.duty.node else ""
-        if step == "batch":
-            return name, f"batch {self._started[task.task_id]}/{self._planned[name]} {task.batch['label']}"
-        return name, f"test {project.tests[task.duty.test].name}" if task.duty.test else step
-
-    def _print(self, mark: tuple[str, str], name: str, doing: str) -> None:
-        took = (f"  {time.monotonic() - self._since:.1f} s", "dim")
-        self._console.print(Text.assemble(mark, f" {name:{self._width}}  {doing}", took), soft_wrap=True)
-
-    def _stop_if_interrupted(self) -> None:
-        """Airflow takes Ctrl-C inside a task for that task's failure, and would go on to the next."""
-        if self.interrupted:
-            raise KeyboardInterrupt
-
-
-def _step(task: Any) -> str:
-    from metadag.airflow import operators
-
-    steps = {
-        operators.MetaPlanOperator: "plan",
-        operators.MetaBatchOperator: "batch",
-        operators.MetaTestOperator: "test",
-        operators.MetaFreshnessOperator: "freshness",
-    }
-    return steps.get(type(task), "build")
+    def tick(self) -> None:
+        self._bar.refresh()

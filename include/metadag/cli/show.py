@@ -13,6 +13,7 @@ from rich.text import Text
 from metadag.cli import strips
 from metadag.execution.batches import REASONS
 from metadag.execution.selection import LeftOut, describe
+from metadag.local.runner import TaskEnd
 from metadag.project.graph import Project
 from metadag.project.problems import Problem
 
@@ -21,10 +22,8 @@ _PIPE_WIDTH = 1000
 _MOST_NAMES = 12
 
 
-def console(file: TextIO | None = None, interactive: bool = True) -> Console:
-    made = Console(file=file, markup=False, highlight=False, emoji=False)
-    made.is_interactive &= interactive
-    return made
+def console(file: TextIO | None = None) -> Console:
+    return Console(file=file, markup=False, highlight=False, emoji=False)
 
 
 def table(*headings: str) -> Table:
@@ -102,20 +101,20 @@ def problems(project: Project, found: list[Problem]) -> None:
     console().print(f"{batched} batched model(s), {levels['error']} error(s), {levels['warning']} warning(s).")
 
 
-def tasks(finished: list[dict[str, Any]], unmet: Iterable[LeftOut]) -> None:
-    out, states = console(), Counter(task["state"] for task in finished)
+def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
+    out, states = console(), Counter(task.state for task in finished)
     by_cause: dict[str, list[str]] = {}
     for task in finished:
-        if task["state"] == "failed":
-            cause = task["cause"] or "Run again with --verbose to see why."
-            by_cause.setdefault(cause, []).append(" ".join(filter(None, [task["task"], task["batch"]])))
+        if task.state == "failed":
+            cause = task.cause or "Run again with --verbose to see why."
+            by_cause.setdefault(cause, []).append(" ".join(filter(None, [task.task, task.batch])))
     out.print()
     for cause, names in by_cause.items():
         out.print(Text("Failed: ", "bold red") + _some(names), indent(cause, "  "), "", sep="\n", soft_wrap=True)
-    if behind := [task["task"] for task in finished if task["state"] == "upstream_failed"]:
+    if behind := [task.task for task in finished if task.state == "upstream_failed"]:
         out.print(Text("Not run, behind a failure: ", "yellow") + _some(behind), soft_wrap=True)
     left_out(unmet)
-    batches = sum(bool(task["batch"]) and task["state"] == "success" for task in finished)
+    batches = sum(bool(task.batch) and task.state == "success" for task in finished)
     out.print(
         f"{states['success']} task(s) succeeded, {batches} of them batches. {states['failed']} failed.",
         style="bold",

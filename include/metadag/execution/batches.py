@@ -3,15 +3,16 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from metadag.errors import WarehouseError
-from metadag.execution import sources, views
+from metadag.execution import selection, sources, views
+from metadag.execution.gating import catch_up, describe, raise_if_blocked
 from metadag.execution.links import link_readers
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
-from metadag.execution.whole import describe, settle, turn
 from metadag.execution.writing import StartOver, write
 from metadag.periods import DAWN, DUSK, NEVER, Spans
 from metadag.planning import assertions, planner, truth
@@ -61,11 +62,13 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     with run.writing(node):
         reconcile(run, node)
         run.record(node, [*truth.full_refresh(run.facts(), node), *truth.description(node, run.stored(node))])
-    with turn(run, node, lambda facts: planner.plan(facts, node).holds) as (facts, _):
+        facts = run.facts()
+        views.require(run, facts, run.project.inputs(node))
         planned = planner.plan(facts, node)
+        catch_up(run, facts, node, planned.holds)
         _explain(facts, planned)
         fatal = planner.fatal(facts, node, planned.holds)
-        settle(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
+        raise_if_blocked(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
             require_inputs(run, node)
             link_readers(run, node)
@@ -120,6 +123,8 @@ def _has_been_led(run: Run, node: Node, batch: Batch) -> bool:
 
 def _explain(facts: Facts, planned: planner.Plan) -> None:
     node, calendar = planned.node, planned.node.batching.calendar
+    for line in selection.describe(selection.days_left_out(facts.project, facts.request, [node.id])):
+        log.warning("%s", line)
     due = calendar.describe(facts.due(node)) or "no day yet"
     log.info("%s: due are %s. %d batch(es) to build.", node.name, due, len(planned.batches))
     for reason, days in planned.reasons.items():
@@ -134,44 +139,44 @@ def _explain(facts: Facts, planned: planner.Plan) -> None:
 
 def build(run: Run, node: Node, batch: Batch) -> None:
     """Builds what is still needed of the batch's days, and the later days whose rows that overwrites."""
-    calendar = node.batching.calendar
-    finished, held = NEVER, list[Hold]()
-    if not (jointly := _has_been_led(run, node, batch)):
-        # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
-        with run.writing(node):
-            reconcile(run, node)
-            run.record(node, truth.description(node, run.stored(node)))
-            if run.request.clears != batch.clears:
-                require_inputs(run, node)
-
-    def next_days(facts: Facts) -> Spans:
-        left = _still_needed(facts, node, batch) - finished
-        if not jointly:
-            left |= _overwritten(facts, node, batch) - Spans.union(hold.days for hold in held)
-        return Spans([next(calendar.batches(left, planner.batch_days(facts, node)))]) if left else NEVER
-
+    calendar, inputs = node.batching.calendar, run.project.inputs(node)
+    finished, held, jointly = NEVER, list[Hold](), _has_been_led(run, node, batch)
     with views.sparing_other_views(run, node):
         while True:
-            with turn(run, node, lambda facts: planner.gate(facts, node, next_days(facts)), jointly) as (facts, holds):
-                if jointly and (facts.history(node).recreate or facts.is_ordered(node)):
-                    jointly = False
-                    continue
-                if not (days := next_days(facts)):
+            with run.writing(node, jointly):
+                if not finished and not jointly:
+                    # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
+                    reconcile(run, node)
+                    run.record(node, truth.description(node, run.stored(node)))
+                facts = run.facts()
+                views.require(run, facts, inputs)
+                if run.request.clears != batch.clears:
+                    require_inputs(run, node)
+                if not (days := _next_days(facts, node, batch, finished, held, jointly)):
                     break
+                holds = planner.gate(facts, node, days)
+                catch_up(run, facts, node, holds)
                 held += holds
-                finished |= Spans.union(hold.days for hold in holds)
-                if free := days - Spans.union(hold.days for hold in holds):
-                    try:
-                        write(run, facts, node, free.items[0], jointly)
-                    except StartOver:
-                        jointly = False
-                        continue
-                    finished |= Spans(free.items[:1])
-                    if not (batch.earlier | batch.days) - finished and not next_days(run.facts()):
-                        break
+                finished |= (blocked := Spans.union(hold.days for hold in holds))
+                try:
+                    for window in (days - blocked).items[:1]:
+                        write(run, facts, node, window, jointly)
+                        finished |= Spans([window])
+                except StartOver:
+                    jointly = False
+                if not _next_days(run.facts(), node, batch, finished, held, jointly):
+                    break
     if dropped := batch.days - finished:
         log.info("%s %s needs no build any more.", node.name, calendar.describe(dropped))
-    settle(run.facts(), node, held)
+    raise_if_blocked(run.facts(), node, held)
+
+
+def _next_days(facts: Facts, node: Node, batch: Batch, finished: Spans, held: list[Hold], jointly: bool) -> Spans:
+    """The oldest window that is left for this task."""
+    left = _still_needed(facts, node, batch) - finished
+    if not jointly:
+        left |= _overwritten(facts, node, batch) - Spans.union(hold.days for hold in held)
+    return Spans(islice(node.batching.calendar.batches(left, planner.batch_days(facts, node)), 1))
 
 
 def _overwritten(facts: Facts, node: Node, batch: Batch) -> Spans:

@@ -1,6 +1,6 @@
 """What `plan` and `status` show. Nothing here writes to the warehouse."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 
 from metadag.execution.reconcile import corrections
@@ -9,6 +9,7 @@ from metadag.periods import Spans
 from metadag.planning import assertions, gate, planner, truth
 from metadag.planning.facts import Facts
 from metadag.planning.history import Draft, Event, History
+from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
 
 
@@ -49,29 +50,32 @@ class Preview:
         for kind, detail in list(drafts):
             self._history(node).apply(Event(kind, request.run, request.clock, detail))
 
-    def plans(self) -> Iterator[planner.Plan]:
-        """Plays the run through, supposing that every build finds rows and every test passes."""
-        project = self._run.project
-        for node in project.in_order(self._run.selected):
-            self._pass_tests(node)
-            if node.role is Role.BATCHED:
-                self._suppose(node, truth.links(self.facts(), node))
-                self._suppose(node, truth.full_refresh(self.facts(), node))
-                self._suppose(node, truth.description(node, self._history(node)))
-                plan = planner.plan(self.facts(), node)
-                for batch in plan.batches:
-                    rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]
-                    self._suppose(node, [("built", {**planner.built_detail(self.facts(), node, batch), "rows": rows})])
-                yield plan
-            elif node.is_built and not gate.holds(self.facts(), node):
+    def plans(self) -> list[planner.Plan]:
+        """Plays the run's steps through, supposing that every build finds rows and every test passes."""
+        project, selected, plans = self._run.project, self._run.selected, {}
+        graph = StepGraph(project)
+        # Only the tests that gate a step bear on a plan.
+        gates = {step for edges in graph.before.values() for step, edge in edges.items() if edge is Edge.GATES}
+        for step in graph.in_order():
+            if not step.node or not is_selected(project, step, selected):
+                continue
+            node = project.nodes[step.node]
+            if step.action is Action.PLAN:
+                plans[node.id] = self._build_batches(node)
+            elif step.action is Action.BUILD and not gate.holds(self.facts(), node):
                 self._history(node).outside = False
                 self._suppose(node, [("built", {"code": node.code, "saw": self.facts().visible(node)})])
-
-    def _pass_tests(self, node: Node) -> None:
-        """Only the tests above a node bear on its plan, and only once their subjects have had their turn."""
-        project = self._run.project
-        for test in project.gates(node):
-            home = project.subjects(test)[0]
-            if home.id in self._run.selected:
+            for test in tests_run_by(project, step, graph.tests_apart) if step in gates else ():
                 verdict = assertions.judge(self.facts(), test)
-                self._suppose(home, [("tested", {"verdicts": {test.id: verdict.to_json()}})])
+                self._suppose(project.subjects(test)[0], [("tested", {"verdicts": {test.id: verdict.to_json()}})])
+        return [plans[node.id] for node in project.in_order(plans)]
+
+    def _build_batches(self, node: Node) -> planner.Plan:
+        self._suppose(node, truth.links(self.facts(), node))
+        self._suppose(node, truth.full_refresh(self.facts(), node))
+        self._suppose(node, truth.description(node, self._history(node)))
+        plan = planner.plan(self.facts(), node)
+        for batch in plan.batches:
+            rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]
+            self._suppose(node, [("built", {**planner.built_detail(self.facts(), node, batch), "rows": rows})])
+        return plan

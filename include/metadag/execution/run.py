@@ -1,8 +1,9 @@
 """One run's hold on a project and its warehouse."""
 
 import time
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from metadag.errors import InputError
@@ -13,26 +14,54 @@ from metadag.planning import truth
 from metadag.planning.facts import Facts
 from metadag.planning.history import Draft, Event, History
 from metadag.planning.request import Request
+from metadag.planning.steps import Step
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session
 
+_MOST_ATTEMPTS = 5
+
+
+class FirstDo(Exception):
+    """Raised by a step that can go on only after these others. `execute` does them, and starts it again."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps = steps
+
 
 @dataclass
 class Run:
+    """What one task knows of its run."""
+
     project: Project
     site: Site
     request: Request
     selected: frozenset[str]
     """The nodes that this run has tasks for and was asked to run."""
+    tests_apart: frozenset[str] = frozenset()
+    """The tests that have a step of their own."""
+    most_tasks: int = 1024
+    """How many tasks a plan may be spread over: Airflow's `max_map_length`."""
+    recreates: bool = False
+    """Cosmos's `full_refresh`, for a node without batches."""
+    only_if_changed: bool = False
+    """Cosmos's WHEN_SEED_CHANGES."""
+    open_as: Callable[["Run", Step], AbstractContextManager["Run"]] = field(default=lambda run, _: nullcontext(run))
+    """Gives this run with the vars, profile and flags of another step's task."""
+    attempts: Counter[Step] = field(default_factory=Counter)
+    """How often this task has done another's step."""
     warnings: dict[str, str] = field(default_factory=dict)
     """The tests that warned, with what they said."""
-    _unrecorded: dict[str, History] = field(default_factory=dict)
+    _unrecorded: dict[str, History] = field(default_factory=dict, init=False)
+
+    def first_do(self, steps: Iterable[Step]) -> None:
+        """Stops the step in hand for these, unless they have been tried often enough."""
+        if steps := [step for step in steps if self.attempts[step] < _MOST_ATTEMPTS]:
+            raise FirstDo(steps)
 
     def facts(self) -> Facts:
-        """As the ledger stands now."""
-        self.site.ledger.forget()
+        """As the ledger stood when the last lock was taken, with what this task has recorded since."""
         known: dict[str, History] = {}
 
         def records(nodes: list[Node]) -> list[History]:
@@ -54,8 +83,7 @@ class Run:
         return Facts(self.project, history, self.request, records)
 
     def stored(self, node: Node) -> History:
-        """The node's record as it stands now, and nothing that its table tells."""
-        self.site.ledger.forget()
+        """The node's record, and nothing that its table tells."""
         return self.site.ledger.read([node.key])[node.key]
 
     def refusal(self, node: Node, stored: History) -> str | None:
@@ -112,10 +140,19 @@ class Run:
         now = int(time.time())
         self.site.ledger.append(node.key, [Event(kind, self.request.run, now, detail) for kind, detail in drafts])
 
+    @contextmanager
+    def locked(
+        self, exclusive: Iterable[str], shared: Iterable[str] = (), joint: Mapping[str, str] = {}
+    ) -> Iterator[None]:
+        """Holds these locks, and has the ledger read anew: whoever held them before may have written to it."""
+        with self.site.lock(exclusive, shared, joint):
+            self.site.ledger.forget()
+            yield
+
     def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
         """Nobody else builds or reads the node, or builds what it reads. `jointly` admits this run's other batches."""
         read = [other.key for other in self.project.inputs(node) if other.is_built]
-        return self.site.lock([], read, {node.key: self.request.run}) if jointly else self.site.lock([node.key], read)
+        return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:
         return self.site.tables.kinds([node])[0] is None

@@ -14,7 +14,7 @@ log = logging.getLogger("metadag")
 def watch(run: Run, nodes: Iterable[Node]) -> None:
     """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
     for source in (node for node in nodes if node.watch):
-        with run.site.lock([f"the watch on {source.key}"], []):
+        with run.locked([f"the watch on {source.key}"]):
             facts = run.facts()
             last = facts.history(source).look
             if last and (last["run"], last["clears"]) == (run.request.run, run.request.clears):

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from metadag.errors import GateError, WarehouseError
 from metadag.execution import sources, views
@@ -28,7 +27,9 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     sources.watch(run, read)
     homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
     failures, errors = [], []
-    with views.reading(run, read, partial(run.site.lock, homes, [n.key for n in read if n.is_built])) as facts:
+    with run.locked(homes, [node.key for node in read if node.is_built]):
+        facts = run.facts()
+        views.require(run, facts, read)
         tests = [test for test in tests if assertions.applies(facts, test) and _can_run(facts, test)]
         if not tests:
             return
@@ -141,7 +142,7 @@ def run_unit_tests(run: Run, node: Node) -> None:
         log.info("The unit tests that read %s itself wait until it exists.", node.name)
         tests = [test for test in tests if not test.reads_this]
     outcomes = run.site.dbt.unit_test(tests) if tests else {}
-    bad = {test.name: outcomes[test.id] for test in tests if outcomes[test.id].status in ("fail", "error")}
+    bad = {test.name: outcomes[test.id] for test in tests if test.id in outcomes and outcomes[test.id].is_bad}
     if bad:
         error = GateError if any(outcome.status == "fail" for outcome in bad.values()) else WarehouseError
         lines = [f"The unit test {name} failed, so {node.name} was not built. {o.message}" for name, o in bad.items()]
@@ -150,7 +151,7 @@ def run_unit_tests(run: Run, node: Node) -> None:
 
 def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
     """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
-    with run.site.lock([f"the tests of {node.key}"], []):
+    with run.locked([f"the tests of {node.key}"]):
         facts = run.facts()
         history = facts.history(node)
         tests = [test for test in run.project.tests_of(node) if assertions.applies(facts, test)]

@@ -1,12 +1,13 @@
 """Postgres drops a view along with any relation that it reads. These put such views back."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from metadag.execution.run import Run
 from metadag.planning import gate
 from metadag.planning.facts import Facts
+from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -16,9 +17,11 @@ def _is_view(node: Node) -> bool:
     return node.role is Role.VIEW or node.is_materialized_view
 
 
-def vanished(run: Run, facts: Facts, nodes: Iterable[Node]) -> list[Node]:
+def require(run: Run, facts: Facts, nodes: Iterable[Node]) -> None:
+    """Has those of the nodes restored first that are views, and were built but are gone."""
     views = [node for node in nodes if _is_view(node) and facts.history(node).build]
-    return [view for view, kind in zip(views, run.site.tables.kinds(views), strict=True) if kind is None]
+    kinds = run.site.tables.kinds(views)
+    run.first_do(Step(Action.RESTORE, view.id) for view, kind in zip(views, kinds, strict=True) if kind is None)
 
 
 def restore(run: Run, views: list[Node]) -> None:
@@ -32,15 +35,18 @@ def restore(run: Run, views: list[Node]) -> None:
 
 
 def _recreate(run: Run, view: Node) -> None:
-    """A materialized view copies today's rows. Unless those have passed, its readers wait for its own next build."""
-    if not view.is_materialized_view:
+    """It counts as a build, and so has to be tested, unless the view shows just what it did before."""
+    facts = run.facts()
+    last = facts.history(view).build
+    if not view.is_materialized_view and (not last or last.code == view.code):
         run.site.dbt.build(view)
         return
-    facts = run.facts()
-    held, detail = gate.holds(facts, view), {"code": view.code, "saw": facts.visible(view)}
+    # A materialized view copies today's rows. Unless those have passed, its readers wait for its own next build.
+    is_held = view.is_materialized_view and gate.holds(facts, view)
+    detail = {"code": view.code, "saw": facts.visible(view)}
     run.record(view, [("began", {})])
     run.site.dbt.build(view)
-    run.record(view, [] if held else [("built", detail)])
+    run.record(view, [] if is_held else [("built", detail)])
 
 
 @contextmanager
@@ -52,15 +58,3 @@ def sparing_other_views(run: Run, node: Node) -> Iterator[None]:
     wanted = [view for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build]
     yield
     restore(run, [view for view, kind in zip(wanted, run.site.tables.kinds(wanted), strict=True) if kind is None])
-
-
-@contextmanager
-def reading(run: Run, nodes: list[Node], lock: Callable[[], AbstractContextManager[None]]) -> Iterator[Facts]:
-    """Holds the lock with the views among `nodes` in place, and gives the facts as of then."""
-    for attempts_left in reversed(range(5)):
-        with lock():
-            facts = run.facts()
-            if not (gone := vanished(run, facts, nodes)) or not attempts_left:
-                yield facts
-                return
-        restore(run, gone)

@@ -20,6 +20,8 @@ class StartOver(Exception):
 def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
     """The caller holds the model's lock, which with `jointly` it shares with other batches."""
     days, history, calendar = Spans([window]), facts.history(node), node.batching.calendar
+    if jointly and (history.recreate or facts.is_ordered(node)):
+        raise StartOver
     # A full refresh that an earlier run left unfinished is not for a run with dates to finish: it builds too little.
     recreate, is_left = (history.recreate and run.request.routine), (history.recreate and not run.request.routine)
     # Taken before the build, which may read later writes but never earlier ones.

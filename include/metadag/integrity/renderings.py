@@ -11,10 +11,9 @@ from typing import Any
 
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.duties import Duty
-from metadag.airflow.operators import MetaFreshnessOperator, MetaTestOperator, MetaWaitSensor
+from metadag.planning.steps import Action, tests_run_by
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
-from metadag.project.nodes import Kind
 from metadag.warehouse.process import interpreter_of
 from metadag.warehouse.session import Session, Settings, open_session
 
@@ -37,7 +36,7 @@ def duty_of(task: Any) -> Duty | None:
 def find_renderings(dag: Any) -> list[Rendering]:
     by_scope: dict[int, list[tuple[Any, Duty]]] = defaultdict(list)
     for task in dag.tasks:
-        if (duty := duty_of(task)) and not isinstance(task, MetaWaitSensor):
+        if (duty := duty_of(task)) and duty.step.action is not Action.WAIT:
             by_scope[id(duty.scope)].append((task, duty))
     return [_read(dag, tasks) for tasks in by_scope.values()]
 
@@ -53,28 +52,16 @@ def _read(dag: Any, tasks: list[tuple[Any, Duty]]) -> Rendering:
             excluded = session.select(scope.exclude) if scope.exclude else set()
     rendering = Rendering(dag, project)
     for task, duty in tasks:
-        if duty.node and not isinstance(task, MetaTestOperator | MetaFreshnessOperator):
-            rendering.builders.setdefault(duty.node, []).append(task)
-        for test in _tests_run_by(task, duty, project):
-            if test not in excluded:
-                rendering.testers.setdefault(test, []).append(task)
+        step = duty.step
+        if step.node and step.action not in (Action.TEST, Action.FRESHNESS):
+            rendering.builders.setdefault(step.node, []).append(task)
+        for test in tests_run_by(project, step, scope.tests_apart):
+            if test.id not in excluded:
+                rendering.testers.setdefault(test.id, []).append(task)
     for unit in project.unit_tests:
         if unit.model in rendering.builders and unit.id not in excluded:
             rendering.testers[unit.id] = rendering.builders[unit.model]
     return rendering
-
-
-def _tests_run_by(task: Any, duty: Duty, project: Project) -> list[str]:
-    if duty.test:
-        return [duty.test]
-    checks_freshness = isinstance(task, MetaFreshnessOperator)
-    if duty.node not in project.nodes or not (checks_freshness or duty.then_test or isinstance(task, MetaTestOperator)):
-        return []
-    return [
-        test.id
-        for test in project.tests_of(project.nodes[duty.node])
-        if test.id not in duty.scope.tests_apart and (test.kind is Kind.SOURCE_FRESHNESS) == checks_freshness
-    ]
 
 
 @cache

@@ -1,12 +1,13 @@
 """Whether days may be built now, and if not, why."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from metadag.periods import ALWAYS, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts
+from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Assertion, Node, Role
 
 
@@ -29,6 +30,17 @@ def holds(facts: Facts, node: Node, days: Spans = ALWAYS) -> list[Hold]:
     direct = [_blocked(facts, node, test, assertions.failed(facts, test)) for test in _gates(facts, node)]
     inherited = _first_causes(_inherited_failures(facts, node), exposed) if exposed else []
     return _first_causes(iter([*direct, *inherited, *waits]), days)
+
+
+def steps_behind(facts: Facts, node: Node, selected: Collection[str]) -> Iterator[list[Step]]:
+    """The steps of selected nodes that would lift the node's `unsettled` holds: first tables, then tests."""
+    project = facts.project
+    tables = [
+        other for other in project.ancestors(node, lambda other: not other.is_origin) if other.role is Role.STORED
+    ]
+    yield from ([Step(Action.BUILD, table.id)] for table in tables if table.id in selected and facts.lags(table))
+    homes = {test: project.subjects(test)[0].id for test in _gates(facts, node) if assertions.untested(facts, test)}
+    yield [Step(Action.TEST, home, test.id) for test, home in homes.items() if home in selected]
 
 
 def _first_causes(found: Iterator[Hold], days: Spans) -> list[Hold]:

@@ -31,6 +31,8 @@ class Project:
         self.tests = {test.id: test for test in sorted(tests, key=lambda test: test.id)}
         self.unit_tests = list(unit_tests)
         self.problems = list(problems)
+        self.with_cosmos_arguments: set[str] = set()
+        """The nodes whose `meta.cosmos`, or that of a test of them, changes how dbt is run."""
         self._position = {id: index for index, id in enumerate(self.nodes)}
         self._children: dict[str, list[Node]] = defaultdict(list)
         self._origins: dict[str, frozenset[str]] = {}

@@ -29,6 +29,10 @@ _KINDS = {
     ("metadag", "data_freshness"): Kind.DATA_FRESHNESS,
 }
 _MICROBATCH_KEYS = {"begin": "start_date", "event_time": "date_column", "batch_size": "grain", "lookback": "lookback"}
+_ONLY_FOR_A_SCHEDULER = {
+    *("pool", "pool_slots", "priority_weight", "weight_rule", "queue", "executor", "executor_config", "owner"),
+    *("max_active_tis_per_dag", "doc_md", "email", "email_on_failure", "email_on_retry", "task_display_name"),
+}
 _NO_TESTING = Testing()
 
 
@@ -79,7 +83,17 @@ def read_project(
     project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems, former_name)
     for node in project.nodes.values():
         rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
+    for id, raw in everything.items():
+        if _has_cosmos_arguments(raw):
+            project.with_cosmos_arguments |= {id} if id in raws else set(_parents(raw, raws))
     return project
+
+
+def _has_cosmos_arguments(raw: Raw) -> bool:
+    cosmos = rules.meta_of(raw).get("cosmos")
+    if not isinstance(cosmos, Mapping):
+        return False
+    return bool(cosmos.get("profile_config") or set(cosmos.get("operator_kwargs") or ()) - _ONLY_FOR_A_SCHEDULER)
 
 
 def _name(raw: Raw) -> str:

@@ -95,6 +95,11 @@ class Incrementality(Block):
         return Calendar(self.grain, self.timezone)
 
     @property
+    def most_at_once(self) -> int:
+        """How many tasks may be started on the model's batches."""
+        return 1 if self.ordered else self.max_active_batches
+
+    @property
     def may_be_ordered(self) -> bool:
         """False only where the meta says `ordered: false`."""
         return self.ordered or "ordered" not in self.model_fields_set

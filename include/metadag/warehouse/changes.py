@@ -10,7 +10,6 @@ from metadag.periods import NEVER, Span, Spans
 from metadag.planning.changes import Change
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn
-from metadag.warehouse.locks import lock_number
 from metadag.warehouse.session import Session
 from metadag.warehouse.tables import Tables
 
@@ -52,7 +51,7 @@ class Changes:
         if self._is_new or not node.strategy.keys:
             return beyond
         # Batches that run at once must see each other's keys.
-        if node.batching.max_active_batches > 1 and (lock := dialect.lock_until_commit(lock_number(node.table.sql))):
+        if node.batching.max_active_batches > 1 and (lock := dialect.lock_until_commit(f"the keys of {node.key}")):
             self._query(lock)
         if beyond or by_value:
             return self._differing(column)

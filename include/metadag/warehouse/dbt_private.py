@@ -12,6 +12,7 @@ import marshal
 import multiprocessing
 import os
 import re
+import selectors
 import sqlite3
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -51,6 +52,8 @@ from dbt import mp_context
 _TAG = "metadag_selected"
 _SPLIT = ("nodes", "sources", "unit_tests", "functions")
 _HAS_SCHEMA = "select 1 from pg_namespace where nspname = %s"
+_SECRET_KEY = re.compile("pass|token|secret|private_key|access_key|api_key|key_id|authorization", re.IGNORECASE)
+_PASSWORD = re.compile(r"(?:password|token|AccountKey)=([^\s;&]+)|://[^:/@]+:([^@]+)@", re.IGNORECASE)
 _GRAPH_ONLY = ("exposures", "metrics", "semantic_models", "saved_queries")
 
 # To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
@@ -94,7 +97,13 @@ class SavedParse:
         manifest = Manifest.from_msgpack(pack({**self.get("base"), **parts}), decoder=unpack)
         manifest.macros = dict(_macros(self._packed("macros")))
         manifest.flat_graph = _Graph(self)
+        for name in ("resolve_source", "resolve_ref", "resolve_metric") if ids is not None else ():
+            setattr(manifest, name, partial(self._resolve, getattr(manifest, name), name))
         return manifest
+
+    def _resolve(self, nearby: Callable[..., Any], name: str, *arguments: Any) -> Any:
+        """A call that dbt's parse did not see, as under `is_incremental()`, may name any node of the project."""
+        return nearby(*arguments) or getattr(self.manifest(None), name)(*arguments)
 
     def _around(self, ids: list[str]) -> dict[str, dict[str, Any]]:
         """The nodes, and what they can ref: their parents, through those that are inlined or unit tested."""
@@ -182,6 +191,8 @@ class Dbt:
             "target": config.target_name,
             "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),
             "project_vars": json.loads(json.dumps(config.vars.to_dict(), default=str)),
+            "threads": config.threads,
+            "partial_parse": (config.flags or {}).get("partial_parse", True),
             "packages_dir": config.packages_install_path,
             "packages": [getattr(package, "local", None) for package in config.packages.packages],
         }
@@ -189,9 +200,12 @@ class Dbt:
     def install_packages(self, scratch: str) -> None:
         self._call(["deps"], scratch, self._vars)
 
-    def load_parse(self, folder: str, is_partial: bool) -> str:
-        """Reuses the saved parse only if nothing that dbt read for it has changed. Returns a digest of all that."""
-        path, inputs = Path(folder, "parse.sqlite"), self._inputs()
+    def load_parse(self, folder: str, only_for: str | None) -> str:
+        """Reuses the saved parse only if nothing that dbt read for it has changed. Returns a digest of all that.
+
+        `only_for` names the run, where partial parsing is off.
+        """
+        path, inputs, is_partial = Path(folder, "parse.sqlite"), [*self._inputs(), only_for], not only_for
         self._saved = SavedParse(path) if path.exists() else None
         stamp = self._saved and self._saved.get("stamp")
         if not stamp or stamp["digest"] != _digest(inputs, _environment(stamp["environment"])):
@@ -236,8 +250,8 @@ class Dbt:
     def write_manifest(self, path: str) -> None:
         Path(path).write_bytes(self._saved.get("json"))
 
-    def select(self, selectors: str, scratch: str) -> list[str]:
-        command = ["ls", "--select", selectors, "--indirect-selection=empty", "--output=json", "--no-write-json"]
+    def select(self, selection: str, scratch: str) -> list[str]:
+        command = ["ls", "--select", selection, "--indirect-selection=empty", "--output=json", "--no-write-json"]
         rows = self._call([*command, "--output-keys", "unique_id"], scratch, self._vars, self._saved.manifest(None))
         return [json.loads(row)["unique_id"] for row in rows]
 
@@ -339,17 +353,27 @@ class Dbt:
         if not self._writer:
             FACTORY.adapters[kind] = self._adapter
         try:
+            if (
+                kind == "postgres"
+                and not (handle := self._adapter.connections.get_thread_connection().handle).autocommit
+            ):
+                handle.commit()
+                handle.autocommit = True
             yield self._adapter
             # An open transaction would keep read locks that dbt's own statements wait for.
-            if not self._adapter.connections.get_thread_connection().transaction_open:
-                self._adapter.connections.begin()
-            self._adapter.connections.commit()
+            connections = self._adapter.connections
+            if not connections.get_thread_connection().transaction_open and kind != "postgres":
+                connections.begin()
+            if connections.get_thread_connection().transaction_open:
+                connections.commit()
         finally:
             if not self._writer:
                 del FACTORY.adapters[kind]
 
     def query(self, sql: str, bindings: list[Any] | None) -> list[list[Any]]:
         with self._connected() as adapter:
+            if adapter.type() == "postgres":
+                return _query_postgres(adapter.connections.get_thread_connection().handle, sql, bindings)
             return _rows(adapter.add_query(sql, bindings=bindings)[1])
 
     def query_in_write(self, sql: str) -> list[list[Any]]:
@@ -376,12 +400,16 @@ class Dbt:
                 found = adapter.list_relations_without_caching(self._relation(database, schema, None))
             return {relation.identifier: str(relation.type) for relation in found}
 
+    def has_schema(self, database: str | None, schema: str) -> bool:
+        if self._config.credentials.type == "postgres":
+            return bool(self.query(_HAS_SCHEMA, [schema]))
+        with self._connected() as adapter:
+            return bool(adapter.check_schema_exists(database, schema))
+
     def create_schema(self, database: str | None, schema: str) -> None:
-        if self._config.credentials.type == "postgres" and self.query(_HAS_SCHEMA, [schema]):
-            return
-        with self._connected(with_macros=True) as adapter:
-            # Even `if not exists` needs the right to create schemas.
-            if not adapter.check_schema_exists(database, schema):
+        # Even `if not exists` needs the right to create schemas.
+        if not self.has_schema(database, schema):
+            with self._connected(with_macros=True) as adapter:
                 adapter.create_schema(self._relation(database, schema, None))
 
     def quote(self, database: str | None, schema: str, identifier: str) -> str:
@@ -394,16 +422,19 @@ class Dbt:
     def secrets(self) -> list[str]:
         values: list[Any] = [value for name, value in os.environ.items() if name.startswith("DBT_ENV_SECRET")]
         credentials = getattr(getattr(self, "_config", None), "credentials", None)
-        fields = vars(credentials) if credentials else {}
-        values += [value for name, value in fields.items() if re.search("pass|token|secret|private_key", name)]
+        values += _secrets_in(vars(credentials)) if credentials else []
         return [value for value in values if isinstance(value, str) and value.strip()]
+
+    def disconnect(self) -> None:
+        adapter, self._adapter = self._adapter, None
+        if adapter:
+            adapter.cleanup_connections()
+            # DuckDB otherwise keeps its file locked until the process ends.
+            getattr(adapter.connections, "close_all_connections", lambda: None)()
 
     def close(self) -> None:
         self._undo.close()
-        if self._adapter:
-            self._adapter.cleanup_connections()
-            # DuckDB otherwise keeps its file locked until the process ends.
-            getattr(self._adapter.connections, "close_all_connections", lambda: None)()
+        self.disconnect()
         if self._saved:
             self._saved.close()
 
@@ -416,6 +447,42 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def _query_postgres(handle: Any, sql: str, bindings: list[Any] | None) -> list[list[Any]]:
+    """Waits in Python, not in the driver, so that a signal is handled at once and takes the query with it."""
+    from psycopg2 import extensions
+
+    def wait(connection: Any) -> None:
+        while (state := connection.poll()) != extensions.POLL_OK:
+            with selectors.DefaultSelector() as selector:
+                is_reading = state == extensions.POLL_READ
+                selector.register(connection, selectors.EVENT_READ if is_reading else selectors.EVENT_WRITE)
+                try:
+                    selector.select()
+                except BaseException:
+                    connection.cancel()
+                    raise
+
+    earlier = extensions.get_wait_callback()
+    extensions.set_wait_callback(wait)
+    try:
+        cursor = handle.cursor()
+        cursor.execute(sql, bindings)
+    finally:
+        extensions.set_wait_callback(earlier)
+    return _rows(cursor)
+
+
+def _secrets_in(value: Any, key: str = "") -> Iterator[str]:
+    """At any depth of a profile: the values of keys that name a secret, and the passwords within addresses."""
+    if isinstance(value, str):
+        yield from [value] if _SECRET_KEY.search(key) else ["".join(found) for found in _PASSWORD.findall(value)]
+    elif isinstance(value, list | tuple):
+        yield from (secret for item in value for secret in _secrets_in(item, key))
+    elif isinstance(value, dict) or is_dataclass(value):
+        for name, item in (value if isinstance(value, dict) else vars(value)).items():
+            yield from _secrets_in(item, str(name))
 
 
 def _rows(cursor: Any) -> list[list[Any]]:

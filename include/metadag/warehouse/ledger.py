@@ -26,16 +26,17 @@ class Ledger:
         self._histories: dict[str, History] = {}
         self._summarised: dict[str, int] = {}
         self._current: set[str] = set()
-        self._exists = False
+        self._exists = self._is_absent = False
 
     def forget(self) -> None:
         """Makes the next reads see what others have written meanwhile."""
         self._current.clear()
+        self._is_absent = False
 
     def read(self, keys: Iterable[str]) -> dict[str, History]:
         keys = list(keys)
         wanted = sorted(set(keys) - self._current)
-        if wanted and self._is_there():
+        if wanted and not self._is_absent and self._is_there():
             for offset in range(0, len(wanted), _KEYS_PER_QUERY):
                 self._load(wanted[offset : offset + _KEYS_PER_QUERY])
         self._current.update(wanted)
@@ -47,35 +48,44 @@ class Ledger:
             return
         if not self._is_there():
             self._create()
-        with locked(self._session, [f"the ledger of {key}"]):
+        if not self._session.dialect.has_locks:
             self._current.discard(key)
-            history = self.read([key])[key]
-            if history.refusal:
-                raise InputError(f"Nothing was recorded: {history.refusal}.")
-            # Dropped until the insert has succeeded, so that a failure leaves nothing believed that was not stored.
-            del self._histories[key]
-            self._current.discard(key)
-            rows = []
-            for event in events:
-                history.apply(event)
-                rows.append(_row(key, history.head, event))
-            # A long history is summarised less often, which keeps the table linear in its events.
-            is_due = history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4)
-            # Without locks, a batch's summary could leave out what another batch is appending.
-            is_alone = self._session.adapter == "postgres" or event.kind not in ("began", "built") or history.build
-            if is_due and is_alone:
-                for kind, detail in history.summary():
-                    history.head = self._summarised[key] = history.head + 1
-                    rows.append(_row(key, history.head, Event(kind, event.run, event.at, detail)))
-            mark = self._mark
-            values = f"({FORMAT}, {mark}, {mark}, {mark}, {mark}, cast({mark} as timestamp), {mark})"
-            self._session.query(
-                f"insert into {self._table} (format_version, relation, seq, event, run_id, recorded_at, detail) "
-                f"values {', '.join([values] * len(rows))}",
-                [value for row in rows for value in row],
-            )
-            self._histories[key] = history
-            self._current.add(key)
+        while not self._try_append(key, events):
+            pass
+
+    def _try_append(self, key: str, events: list[Event]) -> bool:
+        """False if somebody else has appended to the relation since it was read."""
+        history, dialect = self.read([key])[key], self._session.dialect
+        if history.refusal:
+            raise InputError(f"Nothing was recorded: {history.refusal}.")
+        # Dropped until the insert has succeeded, so that a failure leaves nothing believed that was not stored.
+        del self._histories[key]
+        self._current.discard(key)
+        head, rows = history.head, []
+        for event in events:
+            history.apply(event)
+            rows.append(_row(key, history.head, event))
+        # A long history is summarised less often, which keeps the table linear in its events.
+        is_due = history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4)
+        # Without locks, a batch's summary could leave out what another batch is appending.
+        is_alone = dialect.has_locks or events[0].kind in ("tested", "announced", "loaded") or history.build
+        for kind, detail in history.summary() if is_due and is_alone else ():
+            history.head = self._summarised[key] = history.head + 1
+            rows.append(_row(key, history.head, Event(kind, event.run, event.at, detail)))
+        mark, bindings = self._mark, [value for row in rows for value in row]
+        row = f"({FORMAT}, {mark}, {mark}, {mark}, {mark}, cast({mark} as timestamp), {mark})"
+        values = f"values {', '.join([row] * len(rows))}"
+        insert = f"insert into {self._table} (format_version, relation, seq, event, run_id, recorded_at, detail)"
+        if lock := dialect.lock_until_commit(f"the ledger of {key}"):
+            newer = f"select 1 from {self._table} where relation = {mark} and seq > {head}"
+            sql = f"{lock}; {insert} select * from ({values}) as events where not exists ({newer}) returning 1"
+            if not self._session.query(sql, [*bindings, key]):
+                return False
+        else:
+            self._session.query(f"{insert} {values}", bindings)
+        self._histories[key] = history
+        self._current.add(key)
+        return True
 
     def _load(self, keys: list[str]) -> None:
         mark = self._mark
@@ -127,6 +137,7 @@ class Ledger:
                     "It was left untouched. Upgrade metadag."
                 )
             self._exists = True
+        self._is_absent = not self._exists
         return self._exists
 
     def check(self) -> None:
@@ -139,19 +150,14 @@ class Ledger:
             if self._is_there():
                 return
             session.dbt.call("create_schema", self._relation.database, self._relation.schema)
-            text = "string" if session.adapter in ("databricks", "spark") else "varchar"
+            text = session.dialect.text_type
             statements = [
                 f"create table if not exists {table} (format_version integer, relation {text}, seq bigint, "
-                f"event {text}, run_id {text}, recorded_at timestamp, detail {text})"
+                f"event {text}, run_id {text}, recorded_at timestamp, detail {text})",
+                *(index.replace("{table}", table) for index in session.dialect.ledger_indexes),
             ]
-            if session.adapter == "postgres":
-                statements += [
-                    f"create unique index on {table} (relation, seq)",
-                    f"create index on {table} (relation, seq) where event = 'summary'",
-                    f"create index on {table} (format_version)",
-                ]
             session.query("; ".join(statements))
-        self._exists = True
+        self._exists, self._is_absent = True, False
 
 
 def _row(key: str, seq: int, event: Event) -> list[Any]:

@@ -25,6 +25,8 @@ _LEVELS = {"info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR
 
 def interpreter_of(dbt_executable: str) -> Path | None:
     """The Python of the venv that holds this dbt, or None if it is ours."""
+    if dbt_executable == sys.executable:
+        return None
     found = shutil.which(dbt_executable)
     home = Path(found).resolve().parent.parent if found else None
     if home and (home / "pyvenv.cfg").exists():

@@ -33,6 +33,10 @@ class Outcome:
     seen: Spans | None = None
     """The days that its failing rows may lie in, where those are more than it was given."""
 
+    @property
+    def is_bad(self) -> bool:
+        return self.status in ("fail", "error")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -60,6 +64,7 @@ def window_vars(calendar: Calendar, window: Span) -> dict[str, Any]:
 class Runner:
     def __init__(self, session: Session, options: Options) -> None:
         self._session, self._options = session, options
+        self._schemas: set[tuple[str | None, str]] = set()
 
     def build(self, node: Node, full_refresh: bool = False) -> None:
         command = [{"seed": "seed", "snapshot": "snapshot"}.get(node.resource, "run")]
@@ -80,14 +85,19 @@ class Runner:
             self._build(node, command, window_vars(node.batching.calendar, window))
 
     def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> None:
-        # Two dbt processes that create one schema at once collide.
-        with locked(self._session, ["the schemas"]):
-            self._session.dbt.call("create_schema", node.table.database, node.table.schema)
+        schema = (node.table.database, node.table.schema)
+        if schema not in self._schemas and not self._session.dbt.call("has_schema", *schema):
+            # Two dbt processes that create one schema at once collide.
+            with locked(self._session, ["the schemas"]):
+                self._session.dbt.call("create_schema", *schema)
+        self._schemas.add(schema)
         result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
         if result["status"] != "success":
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
 
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]:
+        if not self._session.settings.runs_unit_tests:
+            return {}
         return {id: _outcome(result) for id, result in self._invoke(["test"], [test.id for test in tests]).items()}
 
     def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]:

@@ -1,29 +1,34 @@
 """An open dbt project: its packages, its parse and its typed graph."""
 
 import json
+import logging
 import os
 import pickle
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from metadag.collecting import without_collection
 from metadag.errors import InputError, WarehouseError
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
+from metadag.spelling import is_on
 from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
 from metadag.warehouse.dialects import dialect_of
 from metadag.warehouse.process import DbtProcess
 
-# Each would change what a batch writes without the ledger knowing.
-_UNSAFE_VARIABLES = {f"DBT_{e}{name}" for e in ("", "ENGINE_") for name in ("FULL_REFRESH", "EMPTY", "SAMPLE")}
+log = logging.getLogger("metadag")
+
+# Each would change what a batch writes, or which nodes and tests dbt runs, without the ledger knowing.
+_UNSAFE_VARIABLES = ("FULL_REFRESH", "EMPTY", "SAMPLE", "RESOURCE_TYPES", "EXCLUDE_RESOURCE_TYPES")
 _PACKAGE_FILES = ("packages.yml", "dependencies.yml", "package-lock.yml")
 
 
@@ -39,20 +44,40 @@ class Settings:
     """The interpreter of dbt's own venv."""
     partial_parse: bool = True
     install_packages: bool = True
+    run: str = field(default_factory=lambda: str(uuid.uuid4()))
+    """Where partial parsing is off, a parse serves only the run that made it."""
+
+    def dbt_variable(self, name: str) -> str:
+        """The value of one of dbt's own environment variables, under either of its names."""
+        return self.env.get(f"DBT_ENGINE_{name}") or self.env.get(f"DBT_{name}", "")
+
+    @property
+    def runs_unit_tests(self) -> bool:
+        """Not if dbt's variables leave them out, as is usual in production. Data tests run whatever those say."""
+        only, without = (self.dbt_variable(f"{how}RESOURCE_TYPES").lower().split() for how in ("", "EXCLUDE_"))
+        return "unit_test" not in without and (not only or bool({"unit_test", "all", "default"} & set(only)))
 
 
 @contextmanager
 def open_session(settings: Settings) -> Iterator["Session"]:
     if not (settings.project_dir / "dbt_project.yml").is_file():
         raise InputError(f"There is no dbt_project.yml in {settings.project_dir}. Give the dbt project's folder.")
-    env = {name: value for name, value in settings.env.items() if name not in _UNSAFE_VARIABLES}
+    if is_on(settings.dbt_variable("DEFER")):
+        raise InputError("DBT_DEFER would have dbt read another schema's tables, past the gate. Unset it.")
+    unsafe = {f"DBT_{prefix}{name}" for prefix in ("", "ENGINE_") for name in _UNSAFE_VARIABLES}
+    env = {name: value for name, value in settings.env.items() if name not in unsafe}
     with ExitStack() as stack:
         file_lock = stack.enter_context(ExitStack())
         session = Session(settings, stack.enter_context(DbtProcess.start(settings.python, settings.project_dir, env)))
-        if session.adapter == "duckdb":
-            # One process at a time may open a DuckDB file.
+        if session.dialect.is_embedded:
             file = (settings.project_dir / session.target["file"]).resolve()
-            file_lock.enter_context(FileLock(cache_folder(file) / "lock"))
+            # A task that does another's step opens the file a second time, in the same process.
+            lock = FileLock(cache_folder(file) / "lock", is_singleton=True)
+            try:
+                file_lock.enter_context(lock.acquire(timeout=1))
+            except Timeout:
+                log.warning("Waiting for another run to finish with %s.", file)
+                file_lock.enter_context(lock)
         yield session
 
 
@@ -67,7 +92,9 @@ class Session:
             # A download that fails is worth a retry, so it is no InputError.
             self._provide_packages()
             with self._loading():
-                self._digest: str = dbt.call("load_parse", str(self._cache), settings.partial_parse)
+                asked = settings.dbt_variable("PARTIAL_PARSE") or self.target["partial_parse"]
+                only_for = None if settings.partial_parse and is_on(asked) else settings.run
+                self._digest: str = dbt.call("load_parse", str(self._cache), only_for)
                 self.ledger_relation = self._locate_ledger()
                 self.project = self._load_project()
         self.adapter: str = self.target["adapter"]
@@ -173,6 +200,16 @@ class Session:
             return next((names[name] for name in spellings if name in names), None)
 
         return [kind(relation) for relation in relations]
+
+    @property
+    def allows_several_processes(self) -> bool:
+        """Whether forks of this session can work side by side. They would share a dbt in a venv of its own."""
+        return not (self.dialect.is_embedded or self.settings.python)
+
+    def disconnect(self) -> None:
+        """The next query connects again."""
+        with suppress(WarehouseError):
+            self.dbt.call("disconnect")
 
     def connect(self) -> None:
         try:

@@ -12,10 +12,9 @@ import duckdb
 import pytest
 from dbt.cli.main import dbtRunner
 
-from metadag.cli.local_run import task_ends
 from metadag.warehouse.session import Settings, open_session
 from support.database import Database
-from support.lab import Ended, captured_log
+from support.lab import Ended, captured_log, task_ends
 
 DBT_FOLDER = Path(__file__).parents[3] / "dbt"
 DAG_FILE = """# An Airflow DAG.

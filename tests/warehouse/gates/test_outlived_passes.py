@@ -12,6 +12,11 @@ JOINED = f"select a.id, a.date, rate as amount from {ref('a')} as a left join {{
 RATES = "{{ source('raw', 'rates') }}"
 
 
+@pytest.fixture
+def lab(step_lab):
+    return step_lab
+
+
 @pytest.mark.parametrize(("materialized", "rates"), [("table", RATES), ("view", RATES), ("view", ref("dimension"))])
 def test_a_null_from_a_joined_dimension_is_found_on_an_old_day(lab, materialized, rates):
     lab.load()

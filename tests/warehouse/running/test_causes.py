@@ -1,7 +1,14 @@
 """A failure is reported as what it is, and what need not fail does not."""
 
+import pytest
+
 from support.days import days
 from support.lab import COPY, RAW, ref
+
+
+@pytest.fixture
+def lab(step_lab):
+    return step_lab
 
 
 def test_a_batch_outlasts_the_servers_limit_on_idle_sessions(lab):

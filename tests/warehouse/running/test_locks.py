@@ -2,6 +2,7 @@ import psycopg2
 import pytest
 
 from metadag.warehouse import locks
+from metadag.warehouse.dialects import dialect_of
 from support.lab import COPY, RAW
 
 READER, WRITER = ([], ["m"], {}), (["m"], [], {})
@@ -9,7 +10,7 @@ BATCH, OTHER_RUNS_BATCH = ([], [], {"m": "run 1"}), ([], [], {"m": "run 2"})
 
 
 class Connection:
-    adapter = "postgres"
+    dialect = dialect_of("postgres")
 
     def __init__(self, db):
         self.connection = psycopg2.connect(**db.login)

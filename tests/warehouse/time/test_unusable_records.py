@@ -14,6 +14,11 @@ STAMPED = f"""
 """
 
 
+@pytest.fixture
+def lab(step_lab):
+    return step_lab
+
+
 @pytest.mark.parametrize(
     ("key", "value", "earlier"),
     [("timezone", "America/New_York", "UTC"), ("grain", "month", "day"), ("date_column", "eve", "at")],

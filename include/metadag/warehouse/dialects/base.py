@@ -1,6 +1,12 @@
 """What a dialect has to say, with standard SQL as the default."""
 
 import string
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Query = Callable[[str], list[list[Any]]]
+Parties = Mapping[str, str | None]
+"""For each name to lock, the party whose members may hold it together, or None to hold it alone."""
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -8,8 +14,15 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 class Dialect:
     has_transactions = False
     """Whether a model's write is undone when its materialization fails."""
+    is_embedded = False
+    """Whether it is a file that one process at a time may open."""
     filters_microbatches = False
     """Whether the adapter's microbatch strategy leaves out rows that lie outside the batch."""
+    has_locks = False
+    """Whether `try_locks` keeps other sessions out, and so whether runs may overlap."""
+    text_type = "varchar"
+    ledger_indexes: tuple[str, ...] = ()
+    """Statements to follow the ledger's creation. `{table}` stands for its name."""
     session_setup: str | None = None
     """A statement to run once on our own connection."""
     next_transaction: str | None = None
@@ -31,8 +44,15 @@ class Dialect:
         """A condition that holds for rows written since `next_transaction` gave this value."""
         raise NotImplementedError
 
-    def lock_until_commit(self, number: int) -> str | None:
-        """A statement that waits for any other transaction which has run it with the same number."""
+    def try_locks(self, query: Query, parties: Parties) -> str | None:
+        """Takes all of the locks for the session, or takes none and returns the name of one that is held."""
+        return None
+
+    def unlock(self, query: Query, parties: Parties) -> None:
+        """Gives up what `try_locks` took."""
+
+    def lock_until_commit(self, name: str) -> str | None:
+        """A statement that takes the name's lock alone, waiting for it, until the transaction ends."""
         return None
 
 

@@ -5,6 +5,7 @@ from metadag.warehouse.dialects.base import Dialect, double_quoted
 
 class DuckDB(Dialect):
     has_transactions = True
+    is_embedded = True
     filters_microbatches = True
 
     def column(self, name: str) -> str:

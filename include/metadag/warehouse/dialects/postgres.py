@@ -1,12 +1,25 @@
 """PostgreSQL."""
 
-from metadag.warehouse.dialects.base import Dialect, double_quoted
+import hashlib
+
+from metadag.warehouse.dialects.base import Dialect, Parties, Query, double_quoted
 
 
 class Postgres(Dialect):
     has_transactions = True
-    # The connection holds our locks, and is idle for as long as dbt works. Older servers lack the setting.
-    session_setup = "select set_config(name, '0', false) from pg_settings where name = 'idle_session_timeout'"
+    has_locks = True
+    ledger_indexes = (
+        "create unique index on {table} (relation, seq)",
+        "create index on {table} (relation, seq) where event = 'summary'",
+        "create index on {table} (format_version)",
+    )
+    # The connection holds our locks. So it may idle for as long as dbt works, and has to end with its client even in
+    # the middle of a query. Servers before 14 lack both settings, and only on Linux can all of them do the second.
+    session_setup = (
+        "select set_config(name, case name when 'idle_session_timeout' then '0' else '1000' end, false) "
+        "from pg_settings where name = 'idle_session_timeout' "
+        "or (name = 'client_connection_check_interval' and version() ~* 'linux')"
+    )
     next_transaction = "select txid_snapshot_xmax(txid_current_snapshot()) % 4294967296"
 
     def column(self, name: str) -> str:
@@ -23,5 +36,45 @@ class Postgres(Dialect):
     def written_since(self, transaction: str) -> str:
         return f"age(xmin) <= age(cast('{transaction}' as xid))"
 
-    def lock_until_commit(self, number: int) -> str:
-        return f"select pg_advisory_xact_lock({number})"
+    def try_locks(self, query: Query, parties: Parties) -> str | None:
+        if not (locks := _locks(parties)):
+            return None
+        tries = ", ".join(f"cast(pg_try_advisory_lock{call} as integer)" for _, call in locks)
+        flags = {_number(name, 31): (name, _number(party, 31)) for name, party in parties.items() if party}
+        rivals = " or ".join(f"(classid = {name} and objid <> {party})" for name, (_, party) in flags.items())
+        # Each raises its party's flag before it looks for another's, so of two rivals at least one sees the other.
+        ((taken, rival),) = query(
+            f"with tried as (select array_to_string(array[{tries}], '') as taken) "
+            "select taken, (select min(cast(classid as bigint)) from pg_locks "
+            "join pg_database on database = pg_database.oid where datname = current_database() and taken is not null "
+            f"and locktype = 'advisory' and objsubid = 2 and ({rivals or 'false'})) from tried"
+        )
+        if "0" not in taken and rival is None:
+            return None
+        _release(query, [lock for lock, sign in zip(locks, taken, strict=True) if sign == "1"])
+        return locks[taken.index("0")][0] if "0" in taken else flags[rival][0]
+
+    def unlock(self, query: Query, parties: Parties) -> None:
+        _release(query, _locks(parties))
+
+    def lock_until_commit(self, name: str) -> str:
+        return f"select pg_advisory_xact_lock({_number(name, 63)})"
+
+
+def _number(text: str, bits: int) -> int:
+    """Workers of every release have to agree on it."""
+    return int.from_bytes(hashlib.sha256(f"metadag {text}".encode()).digest()[:8]) >> (64 - bits)
+
+
+def _locks(parties: Parties) -> list[tuple[str, str]]:
+    """Each name, with what follows `pg_advisory_lock` in the call. A shared name also has its party's flag."""
+    locks = []
+    for name, party in sorted(parties.items()):
+        locks.append((name, f"{'_shared' if party else ''}({_number(name, 63)})"))
+        locks += [(name, f"_shared({_number(name, 31)}, {_number(party, 31)})")] if party else []
+    return locks
+
+
+def _release(query: Query, locks: list[tuple[str, str]]) -> None:
+    if locks:
+        query(f"select array[{', '.join(f'pg_advisory_unlock{call}' for _, call in locks)}]")

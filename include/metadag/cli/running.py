@@ -1,0 +1,57 @@
+"""`metadag run`: chooses who runs the steps, and shows how that goes."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from metadag.cli import options, show
+from metadag.cli.progress import Watcher
+from metadag.execution.selection import LeftOut, left_out, selection
+from metadag.local.runner import LocalRunner, TaskEnd
+from metadag.warehouse.session import Settings
+
+
+class Ended(NamedTuple):
+    tasks: list[TaskEnd]
+    left_out: list[LeftOut]
+
+    @property
+    def has_failed(self) -> bool:
+        return any(task.state not in ("success", "skipped") for task in self.tasks)
+
+
+def run(
+    settings: Settings, conf: dict[str, Any], verbose: bool, threads: int | None = None, in_airflow: bool = False
+) -> Ended:
+    """Bad input and a dead database are reported once, before any task."""
+    request = options.request(conf)
+    with _stopping_on_sigterm(), options.terminal() as terminal:
+        with options.session(settings) as session:
+            project = session.project
+            selected = selection(session, request, project.nodes)
+            watcher = Watcher(project, selected, show.console(terminal), verbose)
+            for problem in project.problems_for(selected):
+                watcher.warn(str(problem))
+            watcher.warn_of(unmet := left_out(session, request, selected))
+            # Only Cosmos and Airflow can say what their arguments and templates mean.
+            if special := [node.name for node in project.in_order(selected & project.with_cosmos_arguments)]:
+                watcher.warn(f"The meta.cosmos of {special[0]} changes how dbt runs, so this run starts an Airflow.")
+            if not (in_airflow or special):
+                with watcher.watching():
+                    runner = LocalRunner(session, request, selected, threads or session.target["threads"], watcher)
+                    return Ended(runner.run(), unmet)
+            from metadag.cli.in_airflow import Deployment
+
+            deployment = Deployment(session, request, selected)
+        return Ended(deployment.run(conf, watcher, verbose), unmet)
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,44 @@
+"""The one way to do a step, whoever runs the graph."""
+
+from contextlib import suppress
+
+from metadag.errors import GateError
+from metadag.execution import batches, testing, views, whole
+from metadag.execution.batches import Batch
+from metadag.execution.run import FirstDo, Run
+from metadag.planning.steps import Action, Step, tests_run_by
+
+
+def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
+    """Does the step, or for Action.BATCH one batch of it. Returns the batches of a plan.
+
+    An overlapping run may have written upstream days since this one tested them, or dropped a view. Waiting for that
+    run could starve a small pool, so the step gives up its locks, has the missing steps done here, and starts again.
+    """
+    while True:
+        try:
+            return _perform(run, step, batch)
+        except FirstDo as first:
+            for missing in first.steps:
+                run.attempts[missing] += 1
+                # A failure is in the ledger, where the gate will find it.
+                with suppress(GateError), run.open_as(run, missing) as its_run:
+                    execute(its_run, missing)
+
+
+def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
+    run.site.ledger.forget()
+    if step.node and step.action is not Action.TEST:
+        node = run.project.nodes[step.node]
+        match step.action:
+            case Action.PLAN:
+                return batches.plan(run, node, run.most_tasks)
+            case Action.BATCH if batch:
+                batches.build(run, node, batch)
+            case Action.BUILD:
+                whole.build(run, node, run.recreates, run.only_if_changed)
+            case Action.RESTORE:
+                views.restore(run, [node])
+    if tests := tests_run_by(run.project, step, run.tests_apart):
+        testing.run_tests(run, tests)
+    return []

@@ -1,0 +1,1 @@
+"""Runs the step graph on this machine, with no Airflow."""

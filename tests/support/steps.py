@@ -1,0 +1,49 @@
+"""Runs the real step graph in this process, one task at a time. It costs a fraction of Airflow."""
+
+from metadag.errors import MetadagError
+from metadag.execution.execute import execute
+from metadag.execution.run import Run, open_run
+from metadag.planning.steps import Action, StepGraph, is_selected, tests_run_by
+from metadag.planning.task_ids import task_ids
+
+
+def tasks(project, selected, do, shuffle=list):
+    """Yields each task as it ends, in the form of `metadag run --json`. `do(step, batch)` does one.
+
+    Airflow runs mapped tasks in any order, so `shuffle` may return a plan's batches in another.
+    """
+    graph, stopped, plans = StepGraph(project), set(), {}
+    ids = task_ids(graph)
+    for step in graph.in_order():
+        ended = {"task": ids[step], "batch": None, "cause": None}
+        has_work = step.action in (Action.PLAN, Action.BUILD) or tests_run_by(project, step, graph.tests_apart)
+        is_wanted = len(selected) == len(project.nodes) or is_selected(project, step, selected)
+        jobs = (
+            shuffle(plans.get(step.node, [])) if step.action is Action.BATCH else [None] * bool(has_work and is_wanted)
+        )
+        if not stopped.isdisjoint(graph.before[step]):
+            stopped.add(step)
+            yield {**ended, "state": "upstream_failed"}
+            continue
+        if not jobs:
+            yield {**ended, "state": "skipped" if step.action is Action.BATCH else "success"}
+        for batch in jobs:
+            try:
+                result, how = do(step, batch), {"state": "success"}
+            except MetadagError as error:
+                stopped.add(step)
+                result, how = [], {"state": "failed", "cause": str(error), "error": error}
+            if step.action is Action.PLAN:
+                plans[step.node] = result
+            yield {**ended, "batch": batch and batch.label, **how}
+
+
+def in_session(session, request, shuffle=list):
+    """Every task of one run on a real warehouse."""
+    opened = open_run(session, request, session.project.nodes)
+    apart = StepGraph(session.project).tests_apart
+
+    def do(step, batch):
+        return execute(Run(opened.project, opened.site, request, opened.selected, apart), step, batch)
+
+    return list(tasks(opened.project, opened.selected, do, shuffle))

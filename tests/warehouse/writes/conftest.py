@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def lab(step_lab):
+    return step_lab
