@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -16,6 +17,11 @@ from support.world import DAY, START, World, batched, day_name, random_project
 from support.world import node as new_node
 
 SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "150")))
+# What the oracle says of each broken promise. The first is `World`'s.
+READ_UNTESTED = r"\S+ read .* before \S+"
+NOT_HEALED = "A routine run fails after the faults have stopped"
+WRONG_ROWS = "A table differs from a computation from scratch"
+NEEDLESS_BUILD = "Days were built without need"
 
 
 def unwatched_copies(project):
@@ -39,6 +45,22 @@ def some_run(world, rng):
         case "refresh":
             return world.tasks({"full_refresh": True}, selected)
     return world.tasks({"batch_days": rng.choice([None, 2])}, selected)
+
+
+def mend_by_hand(world, rng):
+    """A day changes in the watched source. Someone backfills it, or starts on it and gives up, then runs the rest."""
+    first = rng.randrange(START, world.clock - DAY, DAY)
+    world.restate("watched", first + 8 * 3600)
+    copies = unwatched_copies(world.project)
+    models = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
+    if rng.random() < 0.5:
+        world.run(interval=(first, first + DAY), backfill=True, historical=True)
+        return
+    last, built = rng.choice(models), len(world.builds)
+    for _ in world.tasks({"date": day_name(first)}):
+        if any(name == last for name, _ in world.builds[built:]):
+            break
+    world.run({"date": day_name(first)}, selected=[name for name in models if name != last] + copies)
 
 
 def upset_loaders(world, rng):
@@ -66,6 +88,8 @@ def live(world, rng):
             run = rng.choice(runs)
             if next(run, "ended"):
                 runs.remove(run)
+    if rng.random() < 0.5:
+        mend_by_hand(world, rng)
     world.crash_rate = world.spoil_rate = 0
     # The watched source may keep its gap, so some days are empty for good.
     for source in rng.choice([["late"], ["late", "watched"]]):
@@ -107,19 +131,20 @@ def check(seed):
         if not holds_bad_rows(world):
             break
         world.run()
-    assert world.run() == []
+    assert world.run() == [], NOT_HEALED
 
     request = Request("oracle", world.clock, world.clock, Conf())
     facts = Facts(world.project, lambda node: world.read([node.key])[node.key], request)
     for name, expected in world.from_scratch(facts.due).items():
-        assert world.tables.get(name, expected if not facts.exists(world.project.nodes[name]) else None) == expected
+        found = world.tables.get(name, expected if not facts.exists(world.project.nodes[name]) else None)
+        assert found == expected, f"{WRONG_ROWS}: {name}"
     for node in world.project.nodes.values():
         assert node.role is not Role.BATCHED or not facts.due(node) - facts.built(node), f"{node.id} has holes"
 
     world.builds.clear()
     assert world.run() == []
     allowed = may_be_rebuilt(world, facts)
-    assert [(name, days) for name, days in world.builds if days - allowed[name]] == []
+    assert [(name, days) for name, days in world.builds if days - allowed[name]] == [], NEEDLESS_BUILD
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -128,22 +153,34 @@ def test_one_routine_run_heals_any_history(seed):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "bug"),
+    ("owner", "name", "bug", "complaint"),
     [
-        (Facts, "stale", lambda *_, **__: NEVER),
-        (Facts, "_overtaken", lambda *_: NEVER),
-        (Facts, "shown", lambda self, node: self.visible(node) if not node.is_origin else self._find_shown(node)),
-        (assertions, "untested", lambda *_: NEVER),
-        (assertions, "failed", lambda *_: NEVER),
-        (assertions, "to_rebuild", lambda *_: NEVER),
-        (planner, "_recent", lambda facts, node, _: facts.due(node)),
+        (Facts, "stale", lambda *_, **__: NEVER, WRONG_ROWS),
+        (Facts, "_overtaken", lambda *_: NEVER, WRONG_ROWS),
+        (
+            Facts,
+            "shown",
+            lambda self, node: self._find_shown(node) if node.is_origin else self.visible(node),
+            WRONG_ROWS,
+        ),
+        (assertions, "untested", lambda *_: NEVER, READ_UNTESTED),
+        (assertions, "failed", lambda *_: NEVER, READ_UNTESTED),
+        (assertions, "to_rebuild", lambda *_: NEVER, NOT_HEALED),
+        (planner, "_recent", lambda facts, node, _: facts.due(node), NEEDLESS_BUILD),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug):
+def test_a_planted_bug_is_caught_by_the_check_that_it_breaks(monkeypatch, owner, name, bug, complaint):
+    """On the seeds of the test above, which pass without the bug."""
     monkeypatch.setattr(owner, name, bug)
-    with pytest.raises(AssertionError):
-        for seed in range(600):
+    others = {}
+    for seed in SEEDS:
+        try:
             check(seed)
+        except AssertionError as error:
+            if re.match(complaint, str(error)):
+                return
+            others[seed] = str(error).partition("\n")[0]
+    pytest.fail(f"No seed of {len(SEEDS)} gave {complaint!r}. Other complaints, by seed: {others}")
 
 
 def test_a_tables_test_sees_a_day_that_was_written_again_upstream_since_the_table_copied_it():
