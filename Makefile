@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
 export PATH := $(abspath $(BIN)):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help demo airflow test test-faults test-scale lint bench schema postgres chromium
+.PHONY: help demo airflow test test-wheel test-faults test-scale lint bench schema postgres chromium
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -17,11 +17,14 @@ demo: $(VENV)/.demo ## Load 91 days of events, run the DAG and show what it buil
 airflow: $(VENV)/.dev postgres ## Start Airflow on loopback with both examples
 	@$(BIN)/python -m metadag.sandbox.examples $(ARGS)
 
-test: $(VENV)/.dev postgres chromium ## Run the tests
+test: $(VENV)/.dev postgres chromium ## Run the main test suite
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-test-faults: $(VENV)/.dev postgres ## Run the tests of crashes and overlapping runs
-	$(BIN)/pytest tests/faults $(ARGS)
+test-wheel: $(VENV)/.dev ## Install the wheel into a clean environment and run a DAG there
+	$(BIN)/pytest tests/packaging/installed $(ARGS)
+
+test-faults: $(VENV)/.dev postgres ## Run 100 seeded crashes and overlapping runs, of which `make test` runs 15
+	METADAG_FAULTS=$${METADAG_FAULTS:-100} $(BIN)/pytest tests/faults $(ARGS)
 
 test-scale: $(VENV)/.scale postgres ## Run the tests of Trino, Celery, parallel batches and build_dags
 	@scripts/provide trino redis
@@ -48,13 +51,13 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[duckdb]'
+	$(INSTALL) '.[postgres,duckdb]'
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[duckdb,dev]'
+	$(INSTALL) '.[postgres,duckdb,dev]'
 	@touch $@
 
 $(VENV)/.scale: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[duckdb,dev,trino]' --group celery --group lineage
+	$(INSTALL) '.[postgres,duckdb,trino,dev]' --group celery --group lineage
 	@touch $@

@@ -11,7 +11,8 @@ from support.database import Database
 from support.faults import LEDGER_TRAP, TRAP, Background, Tasks, hooks, trap, until
 from support.lab import Lab, ref
 
-SEEDS = range(int(os.environ.get("METADAG_FAULTS", "100")))
+# The fewest seeds that hold every kind of fault. `make test-faults` runs 100.
+SEEDS = range(int(os.environ.get("METADAG_FAULTS", "15")))
 TODAY = {"as_of": "2024-01-05"}
 FAULTS = ["kill", "restart", "kill", "cut", "race"]
 CUTS = {
@@ -19,6 +20,7 @@ CUTS = {
     "the trapped connection": "wait_event_type = 'Lock'",
     "the connection with the locks": "pid in (select pid from pg_locks where locktype = 'advisory' and objsubid = 1)",
 }
+RIVALS = {"a routine run": {}, "a run with dates": {"start_date": "2024-01-01"}}
 # What the faulty run meets, as SQL and conf. In each, `a` has two batches to build and `b` one.
 STARTS = {
     "first run": ("", {}),
@@ -90,12 +92,19 @@ def choose_point(rng, start):
 def scenario(seed):
     rng = random.Random(seed)
     start = rng.choice(list(STARTS))
-    return seed, FAULTS[seed % len(FAULTS)], start, *choose_point(rng, start)
+    turn, fault = seed // len(FAULTS), FAULTS[seed % len(FAULTS)]
+    ways = list({"cut": CUTS, "race": RIVALS}.get(fault, [""]))
+    return seed, fault, ways[turn % len(ways)], start, *choose_point(rng, start)
 
 
-@pytest.mark.parametrize(("seed", "fault", "start", "point", "nth"), [scenario(seed) for seed in SEEDS])
-def test_the_next_routine_run_heals_a_fault(bench, seed, fault, start, point, nth):
-    lab, project, rng = bench.lab, bench.project, random.Random(f"{seed} strike")
+def test_the_seeds_hold_every_kind_of_fault_and_of_start():
+    _, faults, ways, starts, _, _ = map(set, zip(*map(scenario, SEEDS), strict=True))
+    assert (faults, ways, starts) == (set(FAULTS), {"", *CUTS, *RIVALS}, set(STARTS))
+
+
+@pytest.mark.parametrize(("seed", "fault", "way", "start", "point", "nth"), [scenario(seed) for seed in SEEDS])
+def test_the_next_routine_run_heals_a_fault(bench, seed, fault, way, start, point, nth):
+    lab, project = bench.lab, bench.project
     bench.reset("untouched" if start == "first run" else "one_day")
     change, conf = STARTS[start]
     if change:
@@ -112,11 +121,10 @@ def test_the_next_routine_run_heals_a_fault(bench, seed, fault, start, point, nt
             lab.db.server.start()
         elif fault == "cut":
             theirs = "datname = 'faults' and application_name <> 'trap' and pid <> pg_backend_pid()"
-            which = CUTS[rng.choice(list(CUTS))]
-            cut = f"select pg_terminate_backend(pid, 60000) from pg_stat_activity where {theirs} and {which}"
+            cut = f"select pg_terminate_backend(pid, 60000) from pg_stat_activity where {theirs} and {CUTS[way]}"
             assert (True,) in lab.db.run(cut)
         else:
-            rival = Background(lab, TODAY | rng.choice([{}, {"start_date": "2024-01-01"}]), project)
+            rival = Background(lab, TODAY | RIVALS[way], project)
             until(lambda: rival.has_waited.is_set() or not rival.fork.process.is_alive(), "the runs to meet")
             assert rival.has_waited.is_set(), f"The second run never met the first: {rival.fork.result()}"
 

@@ -70,7 +70,7 @@ def test_the_documented_commands_load_both_sources(image, db):
 def test_the_requirements_are_the_dependencies_that_the_image_lacks():
     listed = {line for line in (REPO / "requirements.txt").read_text().splitlines() if line and line[0] != "#"}
     needed = {line for line in PYPROJECT["dependencies"] if Requirement(line).name != "apache-airflow"}
-    assert listed == needed | {"apache-airflow-providers-postgres"}
+    assert listed == needed | {*PYPROJECT["optional-dependencies"]["postgres"], "apache-airflow-providers-postgres"}
 
 
 def test_the_base_image_has_a_supported_airflow_and_python_and_telemetry_is_off():

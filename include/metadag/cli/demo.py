@@ -35,16 +35,19 @@ def run_demo(use_duckdb: bool, verbose: bool) -> int:
         for name in ("metadag", "scooters"):
             shutil.copytree(bundled_projects() / name, folder / name, ignore=built)
         os.environ.update(TELEMETRY_OFF, XDG_CACHE_HOME=str(folder / "cache"))
-        if not use_duckdb and (binaries := find_binaries()):
+        if not use_duckdb and find_spec("dbt.adapters.postgres") and (binaries := find_binaries()):
             say("Starting a private Postgres on loopback.")
             target = "postgres"
             os.environ.update(stack.enter_context(private_postgres(binaries)).environment("postgres"))
-        elif find_spec("duckdb"):
-            say("Using embedded DuckDB." if use_duckdb else "Postgres is not installed here, so using embedded DuckDB.")
+        elif find_spec("dbt.adapters.duckdb"):
+            say(f"Using embedded DuckDB{'' if use_duckdb else ', as Postgres or dbt-postgres is not installed'}.")
             target = "duckdb"
             os.environ["METADAG_DUCKDB_PATH"] = str(folder / "demo.duckdb")
         else:
-            raise InputError("The demo needs Postgres's server binaries or DuckDB. Run `pip install dbt-duckdb`.")
+            raise InputError(
+                "The demo needs a warehouse and its dbt adapter. Install metadag with the extra `duckdb`, as in "
+                "`pip install '.[duckdb]'` in a clone, or with the extra `postgres` beside Postgres's server binaries."
+            )
 
         say("Loading 91 days of scooter events.")
         project = folder / "scooters"
