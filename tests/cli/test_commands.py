@@ -58,7 +58,7 @@ def test_verbose_adds_the_logs_and_leaves_json_alone(project):
     (failed,) = [task for task in json.loads(done.stdout)["tasks"] if task["state"] == "failed"]
     assert failed["task"] == "clean.test"
     assert "unique_clean_id" in failed["cause"]
-    assert "DAG TEST" in done.stderr
+    assert "Testing unique_clean_id on" in done.stderr
     assert "incremental model analytics.clean" in done.stderr
 
 

@@ -45,7 +45,10 @@ class Changes:
         keeps_to_window = node.strategy.name == "replace_window" or (node.microbatch and dialect.filters_microbatches)
         if keeps_to_window and not self._is_new:
             return NEVER
-        column = Tables(self._session).column(node, node.date_column)
+        tables = Tables(self._session)
+        if self._is_new:
+            tables.require_column(node, node.date_column)
+        column = tables.column(node, node.date_column)
         self._filled = self._check_incoming(column)
         beyond = self._filled - self._days(column, self._window)
         if self._is_new or not node.strategy.keys:

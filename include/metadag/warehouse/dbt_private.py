@@ -21,7 +21,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import is_dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -38,6 +38,7 @@ from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags, set_from_args
 from dbt.parser.manifest import extended_mashumaro_encoder as pack
 from dbt.parser.manifest import extended_mashumuro_decoder as unpack
+from dbt.plugins.manager import PluginManager
 from dbt.task.runnable import GraphRunnableTask
 from dbt.version import __version__ as dbt_version
 from dbt_common.behavior_flags import BehaviorFlagRendered
@@ -59,6 +60,8 @@ _GRAPH_ONLY = ("exposures", "metrics", "semantic_models", "saved_queries")
 # To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
 # which is a quarter of a warm batch. The name appears only in a deprecation notice.
 BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters")
+# Each invocation would list every module on the path again, to find dbt's plugins.
+PluginManager.get_prefixed_modules = staticmethod(cache(PluginManager.get_prefixed_modules))
 
 
 class SavedParse:
@@ -162,6 +165,7 @@ class Dbt:
         self._log, self._may_write = log, may_write
         self._asking = threading.RLock()
         self._writer: Any = None
+        self._packages: dict[Any, Any] = {}
         self._adapter: Any = None
         self._saved: Any = None
         self._undo = ExitStack()
@@ -277,7 +281,7 @@ class Dbt:
             sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
             manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
         exact = [f"--select=tag:{_TAG}", "--indirect-selection=empty", "--no-populate-cache"]
-        with self._asking_before_writes(ids if "metadag_window" in vars else []):
+        with self._asking_before_writes(ids if "metadag_window" in vars else []), self._shortcuts(command):
             results = self._call([*command, *exact], scratch, vars, manifest, self._relay).results
         return [
             {
@@ -289,6 +293,23 @@ class Dbt:
             }
             for result in results
         ]
+
+    def _shortcuts(self, command: list[str]) -> ExitStack:
+        """Spares an invocation what `configure`, an earlier invocation or the caller has done already."""
+        load = RuntimeConfig.load_projects
+
+        def load_once(config: Any, paths: Any) -> Any:
+            if (paths := tuple(paths)) not in self._packages:
+                self._packages[paths] = list(load(config, paths))
+            return self._packages[paths]
+
+        shortcuts = ExitStack()
+        shortcuts.enter_context(_replaced(RuntimeConfig, "load_projects", load_once))
+        shortcuts.enter_context(_replaced(RuntimeConfig, "validate", lambda _: None))
+        # A test that stores its failures has a schema of its own.
+        if command[0] in ("run", "seed", "snapshot"):
+            shortcuts.enter_context(_replaced(GraphRunnableTask, "create_schemas", lambda *_: None))
+        return shortcuts
 
     def _asking_before_writes(self, ids: list[str]) -> Any:
         """Every incremental materialization looks up its strategy first, even when it goes on to create the table."""
@@ -386,10 +407,14 @@ class Dbt:
         with self._connected() as adapter:
             return str(adapter.execute_macro("get_binding_char")).strip()
 
-    def column_types(self, sql: str) -> dict[str, str]:
-        """From within `may_write`, it looks through dbt's own connection."""
+    def column_type(self, sql: str) -> str:
+        """Of a query's first column. From within `may_write`, this and the next look through dbt's own connection."""
         with nullcontext(self._writer) if self._writer else self._connected() as adapter:
-            return {column.name: str(column.dtype) for column in adapter.get_column_schema_from_query(sql)}
+            return str(adapter.get_column_schema_from_query(sql)[0].dtype)
+
+    def column_names(self, sql: str) -> list[str]:
+        with nullcontext(self._writer) if self._writer else self._connected() as adapter:
+            return [column[0] for column in adapter.add_query(sql, auto_begin=False)[1].description]
 
     def relation_kinds(self, database: str | None, schema: str, names: list[str]) -> dict[str, str]:
         """Of at least those of the names that exist, in any letter case."""
@@ -555,6 +580,7 @@ def warm_up() -> None:
     for name in adapters:
         import_module(f"dbt.adapters.{name}.__version__")
     import_module("dbt_common.clients.agate_helper")
+    PluginManager.get_prefixed_modules()
     configs = (project.Project, project.ProjectFlags, project.PackageConfig, project.ProfileConfig)
     for kind in (*configs, project.Configuration, *map(FACTORY.load_plugin, adapters)):
         kind.json_schema()

@@ -182,11 +182,6 @@ class Session:
         rows: list[list[Any]] = self.dbt.call("query", sql, bindings)
         return rows
 
-    def column_types(self, select: str) -> dict[str, str]:
-        """The names and types of a query's columns. It reads no row."""
-        types: dict[str, str] = self.dbt.call("column_types", f"{select} where 1 = 0")
-        return types
-
     def kinds(self, relations: list[Relation]) -> list[str | None]:
         """For each relation `table`, `view` or the like, or None if it does not exist."""
         schemas = {(relation.database, relation.schema) for relation in relations}

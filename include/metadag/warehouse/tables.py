@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -25,24 +26,22 @@ class Tables:
     def column(self, node: Node, name: str, key: str = "incrementality.date_column") -> TimeColumn:
         """Raises InputError if the relation has no such date or timestamp column."""
         session, table = self._session, node.table.sql
-        sql, mend = session.dialect.column(name), f"Set meta.{key} in {node.file} to a date or timestamp column."
+        sql = session.dialect.column(name)
         try:
-            reported = session.column_types(f"select {sql} from {table}").popitem()[1]
+            reported = session.dbt.call("column_type", f"select {sql} from {table} where 1 = 0")
         except WarehouseError as error:
-            if self._lacks(node, name):
-                raise InputError(f"{node.name} has no column {name}. {mend}") from None
+            with suppress(WarehouseError):
+                self.require_column(node, name, key)
             raise WarehouseError(f"Cannot read {node.name} ({table}). {error}") from None
         if not (kind := time_type(reported)):
-            raise InputError(f"The column {name} of {node.name} has the type {reported.lower()}. {mend}")
+            raise InputError(f"The column {name} of {node.name} has the type {reported.lower()}. {_mend(node, key)}")
         return TimeColumn(sql, kind, session.project.calendar(node), session.dialect)
 
-    def _lacks(self, node: Node, name: str) -> bool:
-        """Whether the relation can be read, and is seen to have no such column."""
-        try:
-            names = self._session.column_types(f"select * from {node.table.sql}")
-        except WarehouseError:
-            return False
-        return self._session.dialect.column(name).strip('"`') not in names
+    def require_column(self, node: Node, name: str, key: str = "incrementality.date_column") -> None:
+        """Raises InputError if the relation lacks it. No query fails for that, so no transaction is lost."""
+        names = self._session.dbt.call("column_names", f"select * from {node.table.sql} where 1 = 0")
+        if self._session.dialect.column(name).strip('"`').lower() not in (name.lower() for name in names):
+            raise InputError(f"{node.name} has no column {name}. {_mend(node, key)}")
 
     def count_rows(self, node: Node, days: Spans = ALWAYS) -> dict[int, int]:
         """By the start of each unit that has any."""
@@ -124,6 +123,10 @@ class Tables:
                 changed += [*new, *differing({**dict.fromkeys(look["tail"], 0), **tail_then}, "tail")]
                 changed += differing(sums_then, "sums") if "sums" in last else []
         return look, Spans(map(column.span_of, changed))
+
+
+def _mend(node: Node, key: str) -> str:
+    return f"Set meta.{key} in {node.file} to a date or timestamp column."
 
 
 def _added_up(column: TimeColumn, numbers: Iterable[tuple[Any, Any]]) -> dict[str, int]:

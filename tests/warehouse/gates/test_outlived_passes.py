@@ -8,7 +8,7 @@ from support.outcomes import failures, named
 
 PRESENT = {"amount": [named("not_null", "present")]}
 NEWEST = {"testing": {"days_max": 1}}
-JOINED = f"select a.id, a.date, rate as amount from {ref('a')} as a left join {{}} as rates using (id)"
+JOINED = f"select a.id, a.date, rate as amount from {ref('a')} as a left join %s as rates using (id)"
 RATES = "{{ source('raw', 'rates') }}"
 
 
@@ -24,7 +24,7 @@ def test_a_null_from_a_joined_dimension_is_found_on_an_old_day(lab, materialized
     lab.source({"name": "rates"})
     lab.batched("a")
     lab.model("dimension", f"select * from {RATES}")
-    lab.model("joined", JOINED.format(rates), materialized, columns=PRESENT, meta=NEWEST)
+    lab.model("joined", JOINED % rates, materialized, columns=PRESENT, meta=NEWEST)
     lab.model("mart", f"select * from {ref('joined')}")
     dag = lab.dag()
     assert lab.run("2024-01-10", dag).state == "success"
@@ -95,13 +95,14 @@ def test_the_days_of_a_failing_test_that_is_removed_are_built_once_more(lab, tes
     lab.load()
     spoil(lab, 3)
     declare()
+    lab.run("2024-01-03")
     assert failures(lab.run()) == {"present": "2024-01-03"}
 
     spoil(lab, 3, amount=1)
     declare(enabled=False)
     dag = lab.dag()
     assert "as they were when the test present failed" in lab.run(dag=dag, select="mart").log
-    assert not lab.exists("mart")
+    assert lab.rows("mart") == lab.source_rows[:2]
     ended = lab.run(dag=dag)
     assert ended.built == {"a": [days(3)]}
     assert "The test present is gone, so its failure is dropped" in ended.log

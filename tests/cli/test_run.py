@@ -1,0 +1,130 @@
+"""`metadag run` does what the DAG does, with no Airflow."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import venv
+from contextlib import closing
+
+import psycopg2
+import pytest
+
+from support.days import days, spoil
+from support.lab import COPY, RAW, ref
+from support.outcomes import asset_events
+from support.scheduler import until
+from support.terminal import COMMAND, PATIENCE, environment, metadag
+
+AS_OF = ("--as-of", "2024-01-05")
+SLEEPING = "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+
+
+def test_both_drivers_end_with_the_same_tasks_rows_and_states(lab):
+    lab.load(last="2024-01-04")
+    spoil(lab, 2)
+    lab.source(columns=[{"name": "id", "data_tests": ["unique"]}])
+    lab.write("seeds/codes.csv", "id\n1\n2\n3\n4\n")
+    lab.batched("good", days_max=3)
+    lab.batched("продажи", ref("good"))
+    lab.batched("unborn", start_date="2025-01-01")
+    lab.batched("bad", columns={"amount": ["not_null"]}, meta={"testing": {"days_max": 1}})
+    lab.batched("behind", ref("bad"))
+    lab.model("inlined", f"select * from {ref('good')}", "ephemeral")
+    known = {"relationships": {"arguments": {"to": "ref('codes')", "field": "id"}}}
+    lab.model("mart", f"select * from {ref('inlined')}", columns={"id": [known]})
+
+    def outcome(tasks):
+        states = {model: lab.status(model, "2024-01-05") for model in ("good", "продажи", "bad", "behind")}
+        rows = {model: lab.rows(model) for model in ("good", "продажи", "bad", "mart")}
+        lab.db.run("drop schema analytics cascade")
+        return [(task["task"], task["batch"], task["state"]) for task in tasks], states, rows
+
+    command = [sys.executable, "-X", "importtime", COMMAND, "run", *AS_OF, "--threads", "3", "--json"]
+    done = subprocess.run(command, cwd=lab.folder, env=environment(), capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "dbt" in imported
+    assert not imported & {"airflow", "cosmos"}
+    local = outcome(json.loads(done.stdout)["tasks"])
+
+    assert local == outcome(lab.run("2024-01-05").tasks)
+    assert {state for *_, state in local[0]} == {"success", "skipped", "failed", "upstream_failed"}
+
+
+def test_vars_reach_dbt_as_typed_and_the_next_airflow_run_announces_the_days(lab):
+    lab.load(last="2024-01-04")
+    lab.batched("a", sql=COPY.format(RAW).replace(" from", ", '{{ var('x', '') }}' as x from"))
+    assert metadag(lab.folder, "run", *AS_OF, "--vars", '{x: "{{ target.schema }}"}').returncode == 0
+    assert set(lab.rows("a", "x")) == {("analytics",)}
+    assert lab.run("2024-01-05").built == {}
+    assert asset_events(lab) == [("metadag://lab/a", [days(1, 4)])]
+
+
+def test_a_node_with_cosmoss_own_arguments_gets_them(step_lab):
+    own = {"cosmos": {"operator_kwargs": {"vars": {"n": "{{ 6 * 7 }}"}}}}
+    step_lab.model("own", "select {{ var('n', 0) }} as n", meta=own)
+    step_lab.model("plain", "select '{{ var('x', '') }}' as x")
+    done = metadag(step_lab.folder, "run", "--vars", '{x: "{{ target.schema }}"}')
+    assert (done.returncode, step_lab.rows("own", "n"), step_lab.rows("plain", "x")) == (0, [(42,)], [("analytics",)])
+    assert "so this run starts an Airflow" in done.stderr
+
+
+def test_independent_models_run_at_once_a_second_run_says_that_it_waits_and_sigterm_stops_both(step_lab):
+    lab = step_lab
+    lab.load(last="2024-01-04")
+    for name in ("a", "b"):
+        lab.batched(name, sql=COPY.format(f"{RAW}, (select pg_sleep(3600)) as nap"), days_max=1)
+
+    def start():
+        command = [COMMAND, "run", *AS_OF, "--threads", "2"]
+        return subprocess.Popen(command, cwd=lab.folder, env=environment(), stderr=subprocess.PIPE, text=True)
+
+    with start() as first:
+        until(lambda: lab.db.value(SLEEPING) == 2 or first.poll() is not None, "both batches")
+        with start() as second:
+            assert "Waiting for another run to finish with analytics." in second.stderr.readline()
+            second.terminate()
+            second.communicate(timeout=PATIENCE)
+        first.terminate()
+        first.communicate(timeout=PATIENCE)
+    assert (first.returncode, second.returncode) == (128 + signal.SIGTERM,) * 2
+    assert (lab.db.value(SLEEPING), len(lab.events("a", "began"))) == (0, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_our_own_query_ends_with_its_process_and_frees_its_locks(step_lab, number):
+    lab = step_lab
+    lab.load(last="2024-01-04")
+    lab.batched("a")
+    lab.run("2024-01-04")
+    locks = "select count(*) from pg_locks join pg_database on database = oid where datname = current_database() and "
+    with closing(psycopg2.connect(**lab.db.login)) as blocker:
+        blocker.cursor().execute("lock table analytics.a")
+        with subprocess.Popen(
+            [COMMAND, "run", *AS_OF], cwd=lab.folder, env=environment(), start_new_session=True
+        ) as run:
+            until(lambda: lab.db.value(locks + "not granted"), "the plan to look at the table")
+            os.killpg(run.pid, number)
+            run.wait(PATIENCE)
+        until(lambda: not lab.db.value(locks + "locktype = 'advisory'"), "the locks to go")
+
+
+def test_the_dbt_on_path_is_used_where_only_it_has_the_adapter(step_lab, tmp_path):
+    home = tmp_path / "dbt-venv"
+    venv.create(home, symlinks=True)
+    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (home / "bin" / "dbt").touch(mode=0o755)
+    step_lab.load(last="2024-01-04")
+    step_lab.db.run("update raw.events set id = 1, amount = id")
+    step_lab.batched("a", days_max=1, config={"incremental_strategy": "merge", "unique_key": "id"})
+    without_adapter = (
+        "import sys; sys.modules['dbt.adapters.postgres'] = None; from metadag.cli.main import main; main()"
+    )
+    env = environment()
+    env["PATH"] = f"{home / 'bin'}:{env['PATH']}"
+    for flags in ([], ["--date", "2024-01-01"]):
+        command = [sys.executable, "-c", without_adapter, "run", *AS_OF, *flags]
+        subprocess.run(command, cwd=step_lab.folder, env=env, check=True)
+    assert step_lab.rows("a", "amount") == [(4,)]
