@@ -17,8 +17,11 @@ import httpx
 from playwright.sync_api import CDPSession, sync_playwright
 
 from metadag.execution.calendar import snapshot
+from metadag.ledger.events import (
+    Event,
+)
+from metadag.ledger.state import History
 from metadag.planning.facts import Facts
-from metadag.planning.history import Event, History
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
@@ -65,11 +68,10 @@ def generate(index: int) -> tuple[dict[str, Any], float]:
     for start in range(START, START + DAYS * DAY, DAY):
         if rng.random() > 0.002:
             rows = [(start, start + DAY, rng.randrange(10**6))] if rng.random() > 0.02 else []
-            detail = {"days": [(start, start + DAY)], "rows": rows, "code": "", "saw": {}}
+            days = Spans.between(start, start + DAY)
+            built = BuiltBatch(days=days, rows=rows, code="", saw={}, partial=NEVER, provisional=NEVER)
             run = f"big/scheduled__{datetime.fromtimestamp(start + DAY, UTC).isoformat()}"
-            history.apply(
-                Event("built", run, start + DAY + rng.randrange(3600), detail | {"partial": [], "provisional": []})
-            )
+            history.apply(built, Stamp(run, start + DAY + rng.randrange(3600)))
     now = START + DAYS * DAY
     facts = Facts(Project("big", [node]), lambda _: history, Request("big/one", now, now, read_conf({})))
     began = time.process_time()

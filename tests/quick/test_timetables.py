@@ -22,9 +22,9 @@ from dateutil.relativedelta import relativedelta
 from metadag.airflow.conf import read_request
 from metadag.errors import InputError
 from metadag.execution.selection import check_request
+from metadag.ledger.state import History
 from metadag.planning import planner
 from metadag.planning.facts import Facts
-from metadag.planning.history import History
 from metadag.project.graph import Project
 from support.lab import captured_log
 from support.world import batched

@@ -1,6 +1,5 @@
 """A warehouse in memory under the real planner and steps, with an oracle that shares none of their reasoning."""
 
-import json
 import zlib
 from collections import namedtuple
 from contextlib import nullcontext
@@ -11,8 +10,10 @@ from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
 from metadag.execution.site import Site
+from metadag.ledger.events import Scan, read_event, write_event
+from metadag.ledger.state import History
+from metadag.ledger.summary import read_summary, summarise
 from metadag.periods import ALWAYS, Spans
-from metadag.planning.history import Event, History
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality, Testing, Watch
@@ -131,16 +132,16 @@ class World:
     def read(self, keys):
         return {key: self.histories.setdefault(key, History()) for key in keys}
 
-    def append(self, key, events):
+    def append(self, key, events, stamp):
         self._may_crash()
         history = self.read([key])[key]
         for event in events:
-            history.apply(Event(event.kind, event.run, event.at, json.loads(json.dumps(event.detail))))
+            history.apply(read_event(event.kind, write_event(event)), stamp)
             if self.rng.random() < 0.05:
-                (_, summary), *rest = json.loads(json.dumps(history.summary()))
-                vars(history).update(vars(History.from_json(history.head, summary)))
-                for kind, detail in rest:
-                    history.apply(Event(kind, event.run, event.at, detail))
+                summary, *rest = summarise(history)
+                vars(history).update(vars(read_summary(history.head, write_event(summary))))
+                for later in rest:
+                    history.apply(read_event(later.kind, write_event(later)), stamp)
         self._may_crash()
 
     # The tables
@@ -155,8 +156,8 @@ class World:
         return bool(self.count_rows(node, days))
 
     def look(self, source, last, clock):
-        new = self.loads[last["mark"] :] if last else []
-        return {"mark": len(self.loads)}, self.project.calendar(source).widen(Spans((at, at + 1) for at in new))
+        new = self.loads[int(last.mark) :] if last else []
+        return Scan(mark=str(len(self.loads))), self.project.calendar(source).widen(Spans((at, at + 1) for at in new))
 
     def rows(self, node, tables=None):
         tables = self.tables if tables is None else tables
@@ -231,7 +232,7 @@ class World:
 
         def do(step, batch):
             run = Run(self.project, site, request, selected, most_tasks=limit)
-            return execute(run, step, batch and Batch.from_json(batch.to_json()))
+            return execute(run, step, batch and Batch.model_validate(batch.to_json()))
 
         for ended in steps.tasks(self.project, selected, do, lambda planned: self.rng.sample(planned, len(planned))):
             if ended["cause"]:

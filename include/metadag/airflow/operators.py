@@ -167,7 +167,7 @@ class MetaBatchOperator(StepOperator):
         self.batch = batch
 
     def perform(self, run: Run, context: Any) -> None:
-        execute(run, self.duty.step, Batch.from_json(self.batch))
+        execute(run, self.duty.step, Batch.model_validate(self.batch))
 
 
 class MetaTestOperator(StepOperator):

@@ -98,18 +98,20 @@ class Deployment:
             task = context["task"]
             if self._request.conf.select and not is_selected(self._session.project, task.duty.step, self._selected):
                 return None
-            return Job(task.duty.step, Batch.from_json(task.batch) if task.duty.step.action is Action.BATCH else None)
+            return Job(
+                task.duty.step, Batch.model_validate(task.batch) if task.duty.step.action is Action.BATCH else None
+            )
 
         def succeeded(job: Job, context: Any) -> None:
             planned = job.step.action is Action.PLAN and context["ti"].xcom_pull(task_ids=context["task"].task_id)
-            watcher.ended(job, Result([Batch.from_json(batch) for batch in planned or ()]))
+            watcher.ended(job, Result([Batch.model_validate(batch) for batch in planned or ()]))
 
         def failed(job: Job, context: Any) -> None:
             cause = str(context["exception"])
             self._causes[context["task"].task_id, job.batch.label if job.batch else None] = cause
             watcher.ended(job, Result([], MetadagError(cause)))
 
-        def callback(tell: Callable[[Job, Any], None]) -> Callable[[Any], object]:
+        def callback(tell: Callable[[Job, Any], object]) -> Callable[[Any], object]:
             return lambda context: (job := job_of(context)) and tell(job, context)
 
         began = callback(lambda job, _: watcher.began(job))

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -14,6 +13,7 @@ from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.execution.writing import StartOver, write
+from metadag.ledger.events import Days, Stored
 from metadag.periods import DAWN, DUSK, NEVER, Spans
 from metadag.planning import assertions, planner, truth
 from metadag.planning.facts import Facts
@@ -35,26 +35,20 @@ REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Stored):
     """One mapped task's work. It travels as an XCom, so a retry keeps its dates."""
 
     label: str
-    days: Spans
-    earlier: Spans
+    days: Days
+    earlier: Days
     """For a model that is built in date order, the plan's days before these. Airflow runs mapped tasks in any order."""
-    certain: Spans
+    certain: Days
     planned_at: int
     """The model's newest ledger event when the plan was made."""
     clears: int
 
     def to_json(self) -> dict[str, Any]:
-        return {key: [list(span) for span in v] if isinstance(v, Spans) else v for key, v in vars(self).items()}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Batch":
-        spans: dict[str, Any] = {key: Spans(data[key]) for key in ("days", "earlier", "certain")}
-        return cls(**{**data, **spans})
+        return self.model_dump(mode="json")
 
 
 def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
@@ -88,7 +82,16 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
         earlier = everything & Spans.between(DAWN, days.start) if in_order else NEVER
         label = node.batching.calendar.label((days.start, days.end))
         certain = (planned.certain | held) & (earlier | days)
-        batches.append(Batch(label, days, earlier, certain, planned_at, run.request.clears))
+        batches.append(
+            Batch(
+                label=label,
+                days=days,
+                earlier=earlier,
+                certain=certain,
+                planned_at=planned_at,
+                clears=run.request.clears,
+            )
+        )
     if node.batching.max_active_batches > 1 and not in_order and len(shares) > 1:
         _lead(run, node, batches[: min(len(shares), _MOST_LEADS)])
     return batches
@@ -193,7 +196,7 @@ def _still_needed(facts: Facts, node: Node, batch: Batch) -> Spans:
     if facts.is_ordered(node) and not node.batching.ordered and traits.ordered_since > batch.planned_at:
         # A batch has found since that the model reads itself. The first task to learn that takes on the whole plan.
         planned = planner.plan(facts, node)
-        batch = replace(batch, earlier=Spans(planned.batches), certain=planned.certain | batch.certain)
+        batch = batch.but(earlier=Spans(planned.batches), certain=planned.certain | batch.certain)
     # Whoever clears a task wants it done again. Otherwise a routine batch leaves what anybody built meanwhile.
     again = batch.days if request.clears > batch.clears else NEVER
     done = facts.days(node, lambda day: day.seq > batch.planned_at and (request.routine or day.run == request.run))

@@ -7,10 +7,10 @@ import zlib
 from datetime import UTC
 from typing import Any
 
+from metadag.ledger.state import History
 from metadag.periods import Calendar
 from metadag.planning import status
 from metadag.planning.facts import Facts
-from metadag.planning.history import History
 from metadag.project.nodes import Node
 
 XCOM_KEY = "metadag_days"

@@ -5,10 +5,17 @@ from copy import deepcopy
 
 from metadag.execution.reconcile import corrections
 from metadag.execution.run import Run
+from metadag.ledger.events import (
+    BuiltNode,
+    Event,
+    Loaded,
+    Stamp,
+    Tested,
+)
+from metadag.ledger.state import History
 from metadag.periods import Spans
 from metadag.planning import assertions, gate, planner, truth
 from metadag.planning.facts import Facts
-from metadag.planning.history import Draft, Event, History
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
 
@@ -40,15 +47,15 @@ class Preview:
                 self._suppose(node, corrections(run, self._stored, node, record))
             elif node.watch and history.look:
                 look, days = run.site.tables.look(node, history.look, run.request.clock)
-                self._suppose(node, [("loaded", {"look": look, "days": days.items})])
+                self._suppose(node, [Loaded(days=days, look=look)])
             if node.id in run.selected and node.role is Role.BATCHED:
                 history.outside = False
         return self._histories[node.id]
 
-    def _suppose(self, node: Node, drafts: Iterable[Draft]) -> None:
+    def _suppose(self, node: Node, events: Iterable[Event]) -> None:
         request = self._run.request
-        for kind, detail in list(drafts):
-            self._history(node).apply(Event(kind, request.run, request.clock, detail))
+        for event in list(events):
+            self._history(node).apply(event, Stamp(request.run, request.clock))
 
     def plans(self) -> list[planner.Plan]:
         """Plays the run's steps through, supposing that every build finds rows and every test passes."""
@@ -64,10 +71,10 @@ class Preview:
                 plans[node.id] = self._build_batches(node)
             elif step.action is Action.BUILD and not gate.holds(self.facts(), node):
                 self._history(node).outside = False
-                self._suppose(node, [("built", {"code": node.code, "saw": self.facts().visible(node)})])
+                self._suppose(node, [BuiltNode(code=node.code, saw=self.facts().visible(node))])
             for test in tests_run_by(project, step, graph.tests_apart) if step in gates else ():
                 verdict = assertions.judge(self.facts(), test)
-                self._suppose(project.subjects(test)[0], [("tested", {"verdicts": {test.id: verdict.to_json()}})])
+                self._suppose(project.subjects(test)[0], [Tested(verdicts={test.id: verdict})])
         return [plans[node.id] for node in project.in_order(plans)]
 
     def _build_batches(self, node: Node) -> planner.Plan:
@@ -77,5 +84,5 @@ class Preview:
         plan = planner.plan(self.facts(), node)
         for batch in plan.batches:
             rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]
-            self._suppose(node, [("built", {**planner.built_detail(self.facts(), node, batch), "rows": rows})])
+            self._suppose(node, [planner.built_event(self.facts(), node, batch).but(rows=rows)])
         return plan

@@ -4,10 +4,14 @@ import logging
 
 from metadag.errors import GateError
 from metadag.execution.run import Run
-from metadag.periods import Spans
+from metadag.ledger.events import (
+    Adopted,
+    Event,
+    Lost,
+)
+from metadag.ledger.state import History
 from metadag.planning import truth
 from metadag.planning.facts import Facts
-from metadag.planning.history import Draft, History
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -18,22 +22,21 @@ def reconcile(run: Run, node: Node) -> None:
     stored = run.stored(node)
     if refusal := run.refusal(node, stored):
         raise GateError(f"{node.name} was not built: {refusal}.")
-    drafts = corrections(run, run.facts(), node, stored)
-    for kind, detail in drafts[:1]:
-        if kind == "adopted":
+    events = corrections(run, run.facts(), node, stored)
+    match events[:1]:
+        case [Adopted()]:
             log.info("%s has a table but no record. Adopting the days that have rows.", node.name)
-        elif "after" in detail:
+        case [Lost(written=True)]:
             log.warning("The record of %s was deleted. Whatever was built from it is stale.", node.name)
-        else:
-            lost = node.batching.calendar.describe(Spans(detail["days"]))
-            log.warning(
-                "%s was dropped or cut back outside metadag. These days are missing again: %s.", node.name, lost
-            )
-    run.record(node, drafts)
+        case [Lost(days=days)]:
+            lost = node.batching.calendar.describe(days)
+            cause = "was dropped or cut back outside metadag"
+            log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
+    run.record(node, events)
     run.record(node, truth.links(run.facts(), node))
 
 
-def corrections(run: Run, facts: Facts, node: Node, stored: History) -> list[Draft]:
+def corrections(run: Run, facts: Facts, node: Node, stored: History) -> list[Event]:
     """The events that `reconcile` would record."""
     if not len(stored.days):
         return [*truth.reset(facts, node), *run.discrepancies(node, stored)]

@@ -9,10 +9,14 @@ from dataclasses import dataclass, field, replace
 from metadag.errors import InputError
 from metadag.execution.selection import selection
 from metadag.execution.site import Site, connect
+from metadag.ledger.events import (
+    Event,
+    Stamp,
+)
+from metadag.ledger.state import History
 from metadag.periods import DUSK, Spans
 from metadag.planning import truth
 from metadag.planning.facts import Facts
-from metadag.planning.history import Draft, Event, History
 from metadag.planning.request import Request
 from metadag.planning.steps import Step
 from metadag.project.graph import Project
@@ -28,6 +32,10 @@ class FirstDo(Exception):
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
+
+
+def _as_it_is(run: "Run", step: Step) -> AbstractContextManager["Run"]:
+    return nullcontext(run)
 
 
 @dataclass
@@ -47,7 +55,7 @@ class Run:
     """Cosmos's `full_refresh`, for a node without batches."""
     only_if_changed: bool = False
     """Cosmos's WHEN_SEED_CHANGES."""
-    open_as: Callable[["Run", Step], AbstractContextManager["Run"]] = field(default=lambda run, _: nullcontext(run))
+    open_as: Callable[["Run", Step], AbstractContextManager["Run"]] = field(default=_as_it_is)
     """Gives this run with the vars, profile and flags of another step's task."""
     attempts: Counter[Step] = field(default_factory=Counter)
     """How often this task has done another's step."""
@@ -113,13 +121,13 @@ class Run:
         if node.id not in self._unrecorded:
             seen = History(outside=self.site.tables.kinds([node])[0] is not None)
             if node.role is Role.BATCHED and seen.outside:
-                for kind, detail in self.discrepancies(node, stored):
-                    seen.apply(Event(kind, "", 0, detail))
+                for event in self.discrepancies(node, stored):
+                    seen.apply(event, Stamp("", 0))
             self._unrecorded[node.id] = seen
         seen = self._unrecorded[node.id]
         return replace(stored, days=seen.days, outside=seen.outside)
 
-    def discrepancies(self, node: Node, history: History) -> list[Draft]:
+    def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""
         tables = self.site.tables
         # dbt replaces a view of that name with the first batch alone, so its rows count for nothing.
@@ -136,9 +144,9 @@ class Run:
         newest = truth.newest_rows(history)
         return newest is not None and not self.site.tables.has_rows(node, Spans.between(newest, DUSK))
 
-    def record(self, node: Node, drafts: Iterable[Draft]) -> None:
-        now = int(time.time())
-        self.site.ledger.append(node.key, [Event(kind, self.request.run, now, detail) for kind, detail in drafts])
+    def record(self, node: Node, events: Iterable[Event]) -> None:
+        """Appends all of the events to the node's record, or none."""
+        self.site.ledger.append(node.key, list(events), Stamp(self.request.run, int(time.time())))
 
     @contextmanager
     def locked(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from metadag.errors import InputError
+from metadag.ledger.state import History
 from metadag.periods import DAWN, DUSK, NEVER, Calendar, Spans
 from metadag.planning.facts import Facts
-from metadag.planning.history import History
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role

@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
+from metadag.ledger.events import (
+    Event,
+    Scan,
+    Stamp,
+)
+from metadag.ledger.state import History
 from metadag.periods import Span, Spans
 from metadag.planning.changes import Change
-from metadag.planning.history import Event, History
 from metadag.project.nodes import Assertion, Node, UnitTest
 from metadag.warehouse.ledger import Ledger
 from metadag.warehouse.locks import locked
@@ -20,7 +25,7 @@ from metadag.warehouse.tables import Tables
 class Record(Protocol):
     def forget(self) -> None: ...
     def read(self, keys: Iterable[str]) -> dict[str, History]: ...
-    def append(self, key: str, events: Iterable[Event]) -> None: ...
+    def append(self, key: str, events: list[Event], stamp: Stamp) -> None: ...
 
 
 class Rows(Protocol):
@@ -28,7 +33,7 @@ class Rows(Protocol):
     def count_rows(self, node: Node, days: Spans = ...) -> dict[int, int]: ...
     def has_rows(self, node: Node, days: Spans | None = ...) -> bool: ...
     def follow(self, node: Node) -> Callable[[], Spans]: ...
-    def look(self, source: Node, last: Mapping[str, Any] | None, clock: int) -> tuple[dict[str, Any], Spans]: ...
+    def look(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]: ...
 
 
 class Builder(Protocol):

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 from metadag.execution.links import link_readers
 from metadag.execution.run import Run
+from metadag.ledger.events import (
+    Loaded,
+)
 from metadag.planning import truth
 from metadag.project.nodes import Node
 
@@ -17,11 +20,11 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
         with run.locked([f"the watch on {source.key}"]):
             facts = run.facts()
             last = facts.history(source).look
-            if last and (last["run"], last["clears"]) == (run.request.run, run.request.clears):
+            if last and (last.run, last.clears) == (run.request.run, run.request.clears):
                 continue
             look, days = run.site.tables.look(source, last, run.request.clock)
-            loaded = {"look": {**look, "clears": run.request.clears}, "days": days.items}
-            run.record(source, [*(() if last else truth.reset(facts, source)), ("loaded", loaded)])
+            loaded = Loaded(days=days, look=look.but(clears=run.request.clears))
+            run.record(source, [*(() if last else truth.reset(facts, source)), loaded])
         if days:
             link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

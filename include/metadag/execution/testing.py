@@ -7,6 +7,11 @@ from collections.abc import Callable, Iterable
 from metadag.errors import GateError, WarehouseError
 from metadag.execution import sources, views
 from metadag.execution.run import Run
+from metadag.ledger.events import (
+    Announced,
+    Tested,
+    Verdict,
+)
 from metadag.periods import ALWAYS, NEVER, Calendar, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts
@@ -42,7 +47,7 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
         for test, days in windows.items():
             log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
         outcomes = run.site.dbt.test(windows, {test: run.request.now(calendars[test]) for test in tests})
-        verdicts: dict[Node, dict[str, object]] = {}
+        verdicts: dict[Node, dict[str, Verdict]] = {}
         for test in tests:
             outcome, verdict = outcomes[test.id], passes.get(test)
             if outcome.status == "error":
@@ -59,9 +64,9 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
                 if whole or pinned & _concern(facts, test):
                     failures.append(message)
             if verdict:
-                verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict.to_json()
+                verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict
         for home, recorded in verdicts.items():
-            run.record(home, [("tested", {"verdicts": recorded})])
+            run.record(home, [Tested(verdicts=recorded)])
     if failures or errors:
         raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
 
@@ -165,5 +170,5 @@ def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
             return Spans(last["days"]) if is_lost else None
         shown, told = facts.shown(node), history.announced_saw
         days = Spans.union(facts.written(o, told.get(o.key, 0), shown[o.key]) for o in facts.batched_shown(node))
-        run.record(node, [("announced", {"days": days.items, "saw": shown, "clears": run.request.clears})])
+        run.record(node, [Announced(days=days, saw=shown, clears=run.request.clears)])
         return days

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from metadag.execution.run import Run
+from metadag.ledger.events import (
+    Began,
+    BuiltNode,
+)
 from metadag.planning import gate
 from metadag.planning.facts import Facts
 from metadag.planning.steps import Action, Step
@@ -43,10 +47,10 @@ def _recreate(run: Run, view: Node) -> None:
         return
     # A materialized view copies today's rows. Unless those have passed, its readers wait for its own next build.
     is_held = view.is_materialized_view and gate.holds(facts, view)
-    detail = {"code": view.code, "saw": facts.visible(view)}
-    run.record(view, [("began", {})])
+    built = BuiltNode(code=view.code, saw=facts.visible(view))
+    run.record(view, [Began()])
     run.site.dbt.build(view)
-    run.record(view, [] if is_held else [("built", detail)])
+    run.record(view, [] if is_held else [built])
 
 
 @contextmanager

@@ -7,6 +7,10 @@ from metadag.execution.gating import catch_up, raise_if_blocked
 from metadag.execution.reconcile import require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
+from metadag.ledger.events import (
+    Began,
+    BuiltNode,
+)
 from metadag.planning import assertions, gate, truth
 from metadag.project.nodes import Node, Role
 
@@ -42,10 +46,10 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         for test in assertions.dropped_tests(facts, node):
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
-        detail = {"code": node.code, "saw": facts.visible(node), "full_refresh": request.conf.full_refresh}
-        run.record(node, [("began", {}), *truth.description(node, history)])
+        built = BuiltNode(code=node.code, saw=facts.visible(node), full_refresh=request.conf.full_refresh)
+        run.record(node, [Began(), *truth.description(node, history)])
         run.site.dbt.build(node, full_refresh)
         has_rows = node.role is Role.STORED and any(run.project.children(node)) and run.site.tables.has_rows(node)
-        run.record(node, [("built", detail), *truth.description(node, history, has_rows=has_rows)])
+        run.record(node, [built, *truth.description(node, history, has_rows=has_rows)])
     log.info("Built %s.", node.name)
     return True

@@ -3,11 +3,17 @@
 import logging
 
 from metadag.execution.run import Run
+from metadag.ledger.events import (
+    Began,
+    Changed,
+    Described,
+    Event,
+    Lost,
+)
 from metadag.periods import NEVER, Span, Spans
 from metadag.planning import changes, planner
 from metadag.planning.changes import Change
 from metadag.planning.facts import Facts
-from metadag.planning.history import Draft
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -23,13 +29,13 @@ def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> No
     if jointly and (history.recreate or facts.is_ordered(node)):
         raise StartOver
     # A full refresh that an earlier run left unfinished is not for a run with dates to finish: it builds too little.
-    recreate, is_left = (history.recreate and run.request.routine), (history.recreate and not run.request.routine)
+    recreate = history.recreate and run.request.routine
     # Taken before the build, which may read later writes but never earlier ones.
-    detail = planner.built_detail(facts, node, window) | ({"recreate": True} if is_left else {})
+    built = planner.built_event(facts, node, window)
     others = OtherDays(run, facts, node, window, jointly)
-    dropped: list[Draft] = [("lost", {"days": facts.built(node).items})] if recreate and facts.built(node) else []
+    dropped = [Lost(days=facts.built(node))] if recreate and facts.built(node) else []
     hooked = run.site.tables.follow(node) if node.hooks_write and not recreate and not run.is_unbuilt(node) else None
-    run.record(node, [*dropped, ("began", {"days": days.items})])
+    run.record(node, [*dropped, Began(days=days)])
     if recreate:
         others.built = NEVER
 
@@ -38,7 +44,7 @@ def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> No
     others.changed |= hooked() - days if hooked else NEVER
     units = planner.counted_units(calendar, run.site.tables.count_rows(node, days | others.changed))
     own = [unit for unit in units if window[0] <= unit[0] < window[1]]
-    run.record(node, [("built", {**detail, "rows": own}), *others.outcome(units)])
+    run.record(node, [built.but(rows=own), *others.outcome(units)])
     log.info("Built %s %s: %s rows.", node.name, calendar.label(window), f"{sum(rows for *_, rows in own):,}")
     if others.changed:
         log.info("It also changed rows of %s, which count as written.", calendar.describe(others.changed))
@@ -67,7 +73,7 @@ class OtherDays:
         if self._jointly and (changed or overwritten):
             raise StartOver
         if new := (changed | overwritten) - self.changed - self.overwritten:
-            self._run.record(node, [("lost", {"days": new.items, "written": True})])
+            self._run.record(node, [Lost(days=new, written=True)])
         if (reach := changes.reach(node, window, change)) > self._traits.reach:
             self._describe(reach=reach)
         self.changed, self.overwritten = self.changed | changed, self.overwritten | overwritten
@@ -86,14 +92,14 @@ class OtherDays:
             self._describe(reads_itself=node.code if change.reads_itself or node.reads_itself else None)
 
     def _describe(self, **traits: object) -> None:
-        self._run.record(self._node, [("described", traits)])
-        self._traits = self._traits._replace(**traits)  # type: ignore[arg-type]
+        self._run.record(self._node, [Described().but(**traits)])
+        self._traits = self._traits.but(**traits)
 
-    def outcome(self, units: list[tuple[int, int, int]]) -> list[Draft]:
+    def outcome(self, units: list[tuple[int, int, int]]) -> list[Event]:
         """The event that follows the batch's own, given the rows that its days and the changed ones now hold."""
         window = Spans([self._window])
         # Within the window too, a later day's row may have replaced all that an earlier day was given.
         days = self.changed | ((self._filled & window) - Spans(unit[:2] for unit in units))
         rows = [unit for unit in units if not self._window[0] <= unit[0] < self._window[1]]
         kept = days & ((self.built - self.overwritten) | window)
-        return [("changed", {"days": days.items, "rows": rows, "kept": kept.items})] if days else []
+        return [Changed(days=days, rows=rows, kept=kept)] if days else []

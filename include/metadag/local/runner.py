@@ -146,5 +146,6 @@ class LocalRunner:
 
     def _task_ends(self) -> Iterator[TaskEnd]:
         for step, id in task_ids(self._graph).items():
-            labels = [None] if (step, None) in self._ends else [batch.label for batch in self._plans[step.node]]
+            batches = [] if (step, None) in self._ends else self._plans[step.node]
+            labels: list[str | None] = [batch.label for batch in batches] or [None]
             yield from (TaskEnd(id, label, *self._ends[step, label]) for label in labels)

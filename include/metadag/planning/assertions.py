@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+from metadag.ledger.events import (
+    Seen,
+    Verdict,
+)
+from metadag.ledger.state import History
 from metadag.periods import ALWAYS, DUSK, NEVER, Spans
 from metadag.planning.facts import Facts, onwards
-from metadag.planning.history import History, Seen, Verdict
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
 _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
@@ -78,7 +82,7 @@ def suspects(facts: Facts, test: Assertion, subject: Node, origin: Node) -> Span
     last = verdict(facts, test)
     if last is None or not last.is_failure:
         return NEVER
-    blamed = _blamed(facts, last if subject.id == test.attached else last._replace(failed=NEVER), subject, origin)
+    blamed = _blamed(facts, last if subject.id == test.attached else last.but(failed=NEVER), subject, origin)
     return blamed - facts.written(origin, last.saw.get(subject.key, {}).get(origin.key, 0))
 
 
@@ -188,8 +192,12 @@ def judge(facts: Facts, test: Assertion, pinned: Spans = NEVER, whole: bool = Fa
     """The verdict to record for a test that ran on what `facts` show."""
     subjects, last = facts.project.subjects(test), verdict(facts, test)
     saw = {subject.key: showing(facts, subject) for subject in subjects}
-    if whole:
-        earlier = last if last and not _is_redefined(test, last) else Verdict({}, {}, "", 0)
-        return earlier._replace(saw=saw, failed=pinned, whole=True, definition=test.definition)
-    code, today = f"{subjects[0].code} {test.code}", facts.request.now(facts.project.calendar(subjects[0]))
-    return Verdict(saw, saw, code, today, pinned, False, test.definition, _views(facts, subjects[0]))
+    new = Verdict(saw=saw, cleared={}, code="", today=0, failed=pinned, whole=whole, definition=test.definition)
+    if not whole:
+        today = facts.request.now(facts.project.calendar(subjects[0]))
+        return new.but(
+            cleared=saw, code=f"{subjects[0].code} {test.code}", today=today, views=_views(facts, subjects[0])
+        )
+    if last and not _is_redefined(test, last):
+        return new.but(cleared=last.cleared, code=last.code, today=last.today, views=last.views)
+    return new

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from metadag.ledger.events import (
+    Seen,
+)
+from metadag.ledger.state import Day, History
 from metadag.periods import ALWAYS, DAWN, DUSK, NEVER, Spans
-from metadag.planning.history import Day, History, Seen
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role

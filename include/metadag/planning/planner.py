@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from metadag.errors import InputError
+from metadag.ledger.events import (
+    BuiltBatch,
+)
+from metadag.ledger.state import History
 from metadag.periods import DUSK, NEVER, Calendar, Span, Spans
 from metadag.planning import assertions
 from metadag.planning.facts import Facts, onwards
 from metadag.planning.gate import Hold, holds
-from metadag.planning.history import History
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
@@ -122,20 +124,16 @@ def fatal(facts: Facts, node: Node, held: Iterable[Hold]) -> list[Hold]:
     return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
 
 
-def built_detail(facts: Facts, node: Node, span: Span) -> dict[str, Any]:
+def built_event(facts: Facts, node: Node, span: Span) -> BuiltBatch:
     """The record of a batch that begins on what `facts` show, but for its rows."""
     meta, request, days = node.batching, facts.request, Spans([span])
     calendar = meta.calendar
     # A historical run reads today's data, whatever day it stands for.
     now = request.clock if request.historical else request.now(calendar)
     provisional = NEVER if request.historical or not meta.lookback else _recent(facts, node, meta.lookback)
-    return {
-        "days": days.items,
-        "code": node.code,
-        "saw": facts.visible(node),
-        "partial": (days & facts.unfinished(node, now)).items,
-        "provisional": (days & provisional).items,
-    }
+    partial, saw = days & facts.unfinished(node, now), facts.visible(node)
+    built = BuiltBatch(days=days, rows=[], code=node.code, saw=saw, partial=partial, provisional=days & provisional)
+    return built.but(recreate=True) if facts.history(node).recreate and not request.routine else built
 
 
 def counted_units(calendar: Calendar, rows: Mapping[int, int]) -> list[tuple[int, int, int]]:

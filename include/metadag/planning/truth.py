@@ -2,21 +2,28 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from metadag.ledger.events import (
+    Adopted,
+    Described,
+    Event,
+    Linked,
+    Lost,
+)
+from metadag.ledger.state import History
 from metadag.periods import ALWAYS, DAWN, Spans
 from metadag.planning.facts import Facts
-from metadag.planning.history import Draft, History
 from metadag.planning.planner import counted_units
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node
 
 
-def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Draft]:
+def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
     """The newest day with rows may be half loaded, so it is left missing."""
     units = [unit for unit in counted_units(node.batching.calendar, rows) if Spans([unit[:2]]) & node.batching.range]
     if units:
-        yield "adopted", {"rows": units}
-        yield "lost", {"days": [units[-1][:2]]}
+        yield Adopted(rows=units)
+        yield Lost(days=Spans([units[-1][:2]]))
 
 
 def newest_rows(history: History) -> int | None:
@@ -24,7 +31,7 @@ def newest_rows(history: History) -> int | None:
     return next((start for start, _, day in reversed(history.days.pieces) if day.status == "built" and day.rows), None)
 
 
-def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Draft]:
+def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Event]:
     """The built days whose rows are no longer as recorded; all of them if the table is gone."""
     days = Spans(
         (start, end)
@@ -32,7 +39,7 @@ def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Draft]:
         if day.status == "built" and (rows is None or rows.get(start, 0) != day.rows)
     )
     if days:
-        yield "lost", {"days": days.items}
+        yield Lost(days=days)
 
 
 def is_refreshing(request: Request, node: Node, history: History) -> bool:
@@ -40,23 +47,23 @@ def is_refreshing(request: Request, node: Node, history: History) -> bool:
     return request.conf.full_refresh and node.may_full_refresh and request.run not in history.refreshed_by
 
 
-def full_refresh(facts: Facts, node: Node) -> Iterator[Draft]:
+def full_refresh(facts: Facts, node: Node) -> Iterator[Event]:
     """Begins a full refresh, or takes up one that never replaced the table, whatever was built into it since."""
     history = facts.history(node)
     if is_refreshing(facts.request, node, history):
-        yield "lost", {"days": (history.days.where(lambda _: True) & ALWAYS).items, "full_refresh": True}
+        yield Lost(days=history.days.where(lambda _: True) & ALWAYS, full_refresh=True)
     elif history.recreate and facts.request.routine and (built := facts.built(node)):
-        yield "lost", {"days": built.items}
+        yield Lost(days=built)
 
 
-def description(node: Node, history: History, **found: object) -> Iterator[Draft]:
+def description(node: Node, history: History, **found: object) -> Iterator[Event]:
     """Records what the node is built as, where the record differs."""
     traits: dict[str, object] = {"package": node.package, **found}
     if meta := node.incrementality:
         traits |= {"grain": meta.grain, "timezone": meta.timezone, "date_column": meta.date_column}
         traits |= {"reads_itself": node.code} if node.reads_itself else {}
     if new := {key: value for key, value in traits.items() if getattr(history.traits, key) != value}:
-        yield "described", new
+        yield Described().but(**new)
 
 
 def other_owner(project: Project, node: Node, history: History) -> str | None:
@@ -99,7 +106,7 @@ def other_days(node: Node, key: str, earlier: str) -> str:
     )
 
 
-def reset(facts: Facts, origin: Node) -> Iterator[Draft]:
+def reset(facts: Facts, origin: Node) -> Iterator[Event]:
     """For a model whose record was deleted: its events go on after all that its readers have seen of the old one."""
     seen = [0]
     for history in facts.records(facts.project.readers(origin)):
@@ -110,10 +117,10 @@ def reset(facts: Facts, origin: Node) -> Iterator[Draft]:
     if max(seen):
         until = facts.project.calendar(origin).ceil(facts.request.clock)
         days = origin.batching.range & Spans.between(DAWN, until) if origin.incrementality else Spans()
-        yield "lost", {"days": days.items, "written": True, "after": max(seen)}
+        yield Lost(days=days, written=True, after=max(seen))
 
 
-def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Draft]:
+def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Event]:
     """Starts to follow upstreams that built days have no record of. Only writes from this run on will count."""
     history, saw = facts.history(node), {}
     for origin in origins or facts.project.origins(node):
@@ -124,4 +131,4 @@ def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Dr
             mine = [day.write for _, _, day in theirs.days if day.write and day.run == facts.request.run]
             saw[origin.key] = min(mine) - 1 if mine else theirs.last_write
     if saw:
-        yield "linked", {"saw": saw}
+        yield Linked(saw=saw)

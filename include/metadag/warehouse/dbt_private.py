@@ -280,6 +280,8 @@ class Dbt:
             macro, start = manifest.macros["macro.dbt.make_temp_relation"], vars["metadag_window"]["start"]
             sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
             manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
+            # A manifest that was just parsed has indexed the old one.
+            manifest._macros_by_package = manifest._macros_by_name = None
         exact = [f"--select=tag:{_TAG}", "--indirect-selection=empty", "--no-populate-cache"]
         with self._asking_before_writes(ids if "metadag_window" in vars else []), self._shortcuts(command):
             results = self._call([*command, *exact], scratch, vars, manifest, self._relay).results

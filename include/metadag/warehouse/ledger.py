@@ -1,12 +1,13 @@
 """The ledger table. docs/ledger.md describes its format."""
 
-import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 from metadag.errors import InputError
-from metadag.planning.history import Event, History
+from metadag.ledger.events import Announced, Event, Loaded, Stamp, Tested, read_event, write_event
+from metadag.ledger.state import History
+from metadag.ledger.summary import read_summary, summarise
 from metadag.warehouse.locks import locked
 from metadag.warehouse.session import Session
 
@@ -42,18 +43,18 @@ class Ledger:
         self._current.update(wanted)
         return {key: self._histories.setdefault(key, History()) for key in keys}
 
-    def append(self, key: str, events: Iterable[Event]) -> None:
+    def append(self, key: str, events: list[Event], stamp: Stamp) -> None:
         """All of the events or none."""
-        if not (events := list(events)):
+        if not events:
             return
         if not self._is_there():
             self._create()
         if not self._session.dialect.has_locks:
             self._current.discard(key)
-        while not self._try_append(key, events):
+        while not self._try_append(key, events, stamp):
             pass
 
-    def _try_append(self, key: str, events: list[Event]) -> bool:
+    def _try_append(self, key: str, events: list[Event], stamp: Stamp) -> bool:
         """False if somebody else has appended to the relation since it was read."""
         history, dialect = self.read([key])[key], self._session.dialect
         if history.refusal:
@@ -63,15 +64,15 @@ class Ledger:
         self._current.discard(key)
         head, rows = history.head, []
         for event in events:
-            history.apply(event)
-            rows.append(_row(key, history.head, event))
+            history.apply(event, stamp)
+            rows.append(_row(key, history.head, event, stamp))
         # A long history is summarised less often, which keeps the table linear in its events.
         is_due = history.head - self._summarised.get(key, 0) >= max(_SUMMARY_EVERY, len(history.days) // 4)
         # Without locks, a batch's summary could leave out what another batch is appending.
-        is_alone = dialect.has_locks or events[0].kind in ("tested", "announced", "loaded") or history.build
-        for kind, detail in history.summary() if is_due and is_alone else ():
+        is_alone = dialect.has_locks or isinstance(events[0], Tested | Announced | Loaded) or history.build
+        for event in summarise(history) if is_due and is_alone else ():
             history.head = self._summarised[key] = history.head + 1
-            rows.append(_row(key, history.head, Event(kind, event.run, event.at, detail)))
+            rows.append(_row(key, history.head, event, stamp))
         mark, bindings = self._mark, [value for row in rows for value in row]
         row = f"({FORMAT}, {mark}, {mark}, {mark}, {mark}, cast({mark} as timestamp), {mark})"
         values = f"values {', '.join([row] * len(rows))}"
@@ -104,12 +105,12 @@ class Ledger:
             history = self._histories[key]
             try:
                 if kind == "summary":
-                    self._histories[key], self._summarised[key] = History.from_json(seq, json.loads(detail)), seq
+                    self._histories[key], self._summarised[key] = read_summary(seq, detail), seq
                 elif not history.refusal:
                     history.head = seq - 1
                     instant = int(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
-                    history.apply(Event(kind, run, instant, json.loads(detail)))
-            except (ValueError, TypeError, LookupError, AttributeError):
+                    history.apply(read_event(kind, detail), Stamp(run, instant))
+            except (ValueError, TypeError):
                 self._histories[key] = History(refusal=self._damage(key, seq, kind, has_time=at is not None))
 
     def _damage(self, key: str, seq: int, kind: str, has_time: bool) -> str:
@@ -160,6 +161,6 @@ class Ledger:
         self._exists, self._is_absent = True, False
 
 
-def _row(key: str, seq: int, event: Event) -> list[Any]:
-    at = datetime.fromtimestamp(event.at, UTC).strftime("%Y-%m-%d %H:%M:%S")
-    return [key, seq, event.kind, event.run, at, json.dumps(event.detail, separators=(",", ":"))]
+def _row(key: str, seq: int, event: Event, stamp: Stamp) -> list[Any]:
+    at = datetime.fromtimestamp(stamp.at, UTC).strftime("%Y-%m-%d %H:%M:%S")
+    return [key, seq, event.kind, stamp.run, at, write_event(event)]

@@ -7,6 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from metadag.errors import InputError, WarehouseError
+from metadag.ledger.events import (
+    Scan,
+)
 from metadag.periods import ALWAYS, Spans
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
@@ -76,7 +79,7 @@ class Tables:
 
         return changed
 
-    def look(self, source: Node, last: Mapping[str, Any] | None, clock: int) -> tuple[dict[str, Any], Spans]:
+    def look(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]:
         """What to remember for the next look, and the days that have gained rows since the last.
 
         A look keeps the newest load time, and for each day the number and the sum of the load times that lie within
@@ -96,8 +99,8 @@ class Tables:
             rows = self._session.query(sql)
             return [_added_up(column, ((row[0], row[1 + at]) for row in rows)) for at in range(len(aggregates))]
 
-        def differing(found: Mapping[str, int], key: str) -> list[str]:
-            earlier = _added_up(column, last.get(key, {}).items()) if last else found
+        def differing(found: Mapping[str, int], stored: Mapping[str, int]) -> list[str]:
+            earlier = _added_up(column, stored.items())
             return [day for day, number in found.items() if number != earlier.get(day, 0)]
 
         def after(text: str | None, margin: timedelta = timedelta()) -> str:
@@ -109,20 +112,21 @@ class Tables:
 
         # Rows without a credible load time can only be counted.
         (untimed,) = by_day(f"({loaded.name} is null or {loaded.name} > {latest})", "count(*)")
-        look, changed = {"mark": mark, "tail": {}, "sums": {}, "untimed": untimed}, differing(untimed, "untimed")
-        if mark:
-            before = last["mark"] if last else mark
-            recent, recent_then = after(mark, OVERLAP), after(before, OVERLAP)
-            microseconds = f"cast({loaded.epoch} * 1000000 as decimal(38, 0))"
-            look["tail"], tail_then, new, look["sums"], sums_then = by_day(
-                f"({recent} or {recent_then}) and not {after(mark)}",
-                *(f"count(case when {test} then 1 end)" for test in (recent, recent_then, after(before))),
-                *(f"sum(case when {test} then {microseconds} end)" for test in (recent, recent_then)),
-            )
-            if last:
-                changed += [*new, *differing({**dict.fromkeys(look["tail"], 0), **tail_then}, "tail")]
-                changed += differing(sums_then, "sums") if "sums" in last else []
-        return look, Spans(map(column.span_of, changed))
+        changed = differing(untimed, last.untimed) if last else []
+        if not mark:
+            return Scan(mark=None, tail={}, sums={}, untimed=untimed), Spans(map(column.span_of, changed))
+        before = last.mark if last else mark
+        recent, recent_then = after(mark, OVERLAP), after(before, OVERLAP)
+        microseconds = f"cast({loaded.epoch} * 1000000 as decimal(38, 0))"
+        tail, tail_then, new, sums, sums_then = by_day(
+            f"({recent} or {recent_then}) and not {after(mark)}",
+            *(f"count(case when {test} then 1 end)" for test in (recent, recent_then, after(before))),
+            *(f"sum(case when {test} then {microseconds} end)" for test in (recent, recent_then)),
+        )
+        if last:
+            changed += [*new, *differing(tail_then, last.tail)]
+            changed += differing(sums_then, last.sums) if last.sums is not None else []
+        return Scan(mark=mark, tail=tail, sums=sums, untimed=untimed), Spans(map(column.span_of, changed))
 
 
 def _mend(node: Node, key: str) -> str:

@@ -3,12 +3,13 @@
 import json
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 from metadag.errors import InputError
-from metadag.planning.history import EventKind
+from metadag.ledger.events import (
+    KINDS,
+)
 from support.days import FRAGILE, days, spoil
 from support.lab import REPO, ref
 
@@ -79,12 +80,12 @@ def test_real_runs_write_every_kind_of_event_as_it_is_documented(lab, monkeypatc
     assert {model: lab.status(model, TODAY) for model in STATES} == STATES
 
     rows, documented = stored(lab), set(re.findall(r"`(\w+)`", (REPO / "docs" / "ledger.md").read_text()))
-    assert {row["event"] for row in rows} == set(get_args(EventKind)) - {"changed"}
+    assert {row["event"] for row in rows} == {*KINDS, "summary"} - {"changed"}
     assert {name for row in rows for name in (*row, row["event"], *json.loads(row["detail"]))} <= documented
 
 
 def test_the_stored_sample_gives_the_same_states_and_a_run_goes_on_from_it(lab):
-    assert {row["event"] for row in SAMPLE} == set(get_args(EventKind)) - {"changed", "described"}
+    assert {row["event"] for row in SAMPLE} == {*KINDS, "summary"} - {"changed", "described"}
     project(lab)
     store(lab, SAMPLE)
     for table, last in [("a", 25), ("stored", 22), ("b", 22)]:

@@ -1,0 +1,213 @@
+"""What can be recorded of a relation. Only the fields that were given are stored, and unknown ones are ignored."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
+
+from metadag.periods import NEVER, Spans
+
+_PAIRS = TypeAdapter(list[tuple[int, int]])
+Days = Annotated[
+    Spans,
+    PlainValidator(lambda given: given if isinstance(given, Spans) else Spans(_PAIRS.validate_python(given))),
+    PlainSerializer(lambda days: days.items),
+]
+Rows = list[tuple[int, int, int]]
+"""The start, end and number of rows of each day that has any."""
+Seen = dict[str, int]
+"""For each upstream relation, the number of the newest write that was visible."""
+
+
+class Stored(BaseModel):
+    """Anything that is kept as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with other values in some fields."""
+        return self.model_copy(update=changes)
+
+
+class Verdict(Stored):
+    """How one test last ended."""
+
+    saw: dict[str, Seen]
+    """For each subject, what it showed when tested."""
+    cleared: dict[str, Seen]
+    """The same, as of the last time that every failure, if any, was pinned to days."""
+    code: str
+    """The subject's code and the test's at that time."""
+    today: int
+    """That run's today."""
+    failed: Days
+    whole: bool
+    """It failed in a way that belongs to no day."""
+    definition: str = ""
+    """The test's definition when it last ran."""
+    views: str = ""
+    """For a view, the code of the views that it reads through, as of `cleared`."""
+
+    @property
+    def is_failure(self) -> bool:
+        return self.whole or bool(self.failed)
+
+
+class Scan(Stored):
+    """What one look at a watched source found. The counts and sums are by the label of each day."""
+
+    mark: str | None
+    """The newest load time."""
+    tail: dict[str, int] = {}
+    """The number of rows that were loaded shortly before the mark."""
+    sums: dict[str, int] | None = None
+    """The sum of their load times. Earlier releases kept none."""
+    untimed: dict[str, int] = {}
+    """The number of rows whose load time is null or in the future."""
+    clears: int = 0
+    """How often the run had been cleared."""
+    run: str = ""
+
+
+class Event(Stored):
+    """The `detail` of one row of the ledger."""
+
+    kind: ClassVar[str]
+
+
+class Began(Event):
+    """A build is about to write: these days, or an unbatched node."""
+
+    kind = "began"
+    days: Days | None = None
+
+
+class BuiltBatch(Event):
+    kind = "built"
+    days: Days
+    rows: Rows
+    code: str
+    saw: Seen
+    partial: Days
+    """The days that were not over yet."""
+    provisional: Days
+    """The days that the lookback has to come back to."""
+    recreate: bool = False
+    """A full refresh is still to replace the table."""
+
+
+class BuiltNode(Event):
+    """A node without batches was built."""
+
+    kind = "built"
+    code: str
+    saw: Seen
+    full_refresh: bool = False
+
+
+class Changed(Event):
+    """A batch also changed these days, which now hold these rows."""
+
+    kind = "changed"
+    days: Days
+    rows: Rows
+    kept: Days
+    """Those that count as built. The others are missing."""
+
+
+class Tested(Event):
+    kind = "tested"
+    verdicts: dict[str, Verdict]
+
+
+class Adopted(Event):
+    """The table was there before its record."""
+
+    kind = "adopted"
+    rows: Rows
+
+
+class Lost(Event):
+    """The days are missing again."""
+
+    kind = "lost"
+    days: Days
+    full_refresh: bool = False
+    written: bool = False
+    """They also count as written."""
+    after: int = 0
+    """Where the relation's record was deleted, the newest of its old events that a reader has seen."""
+
+
+class Linked(Event):
+    """The model follows these upstreams from these writes on."""
+
+    kind = "linked"
+    saw: Seen
+
+
+class Loaded(Event):
+    """A watched source has new rows for these days."""
+
+    kind = "loaded"
+    days: Days
+    look: Scan
+
+
+class Announced(Event):
+    """An asset event was sent."""
+
+    kind = "announced"
+    days: Days = NEVER
+    saw: Seen = {}
+    clears: int | None = None
+
+
+class Described(Event):
+    """What the relation is built as. An event gives the fields that are new, and the state keeps the latest of each."""
+
+    kind = "described"
+    package: str = ""
+    """The dbt project that builds it."""
+    grain: str = ""
+    timezone: str = ""
+    date_column: str = ""
+    reads_itself: str | None = None
+    """The digest of the code that was seen to read the model's own table."""
+    ordered_since: int = 0
+    """The event from which on that has been known."""
+    reach: int = 0
+    """The most seconds by which a batch has left rows before the end of its window, in an earlier day."""
+    has_rows: bool = False
+    """Whether the last build of an unbatched table left any row."""
+
+
+class Unknown(Event):
+    """An event of a later release. It only takes up its number."""
+
+    kind = "unknown"
+
+
+class Stamp(NamedTuple):
+    """Who recorded an event, and when."""
+
+    run: str
+    at: int
+
+
+KINDS: Mapping[str, type[Event]] = {
+    event.kind: event
+    for event in (Began, BuiltNode, Changed, Tested, Adopted, Lost, Linked, Loaded, Announced, Described)
+}
+_OBJECT = TypeAdapter(dict[str, Any])
+
+
+def read_event(kind: str, detail: str) -> Event:
+    """Raises ValueError if the detail is damaged."""
+    fields = _OBJECT.validate_json(detail)
+    # Format 1 has one name for both kinds of build.
+    return (BuiltBatch if kind == "built" and "days" in fields else KINDS.get(kind, Unknown)).model_validate(fields)
+
+
+def write_event(event: Event) -> str:
+    return event.model_dump_json(exclude_unset=True)

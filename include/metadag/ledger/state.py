@@ -1,0 +1,148 @@
+"""What a relation's events add up to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from metadag.ledger import events
+from metadag.ledger.events import Described, Event, Scan, Seen, Stamp, Verdict
+from metadag.periods import Spans, Timeline
+
+
+class Day(NamedTuple):
+    """The latest that is known of some days of a batched model or a watched source."""
+
+    status: Literal["writing", "built", "lost"] = "built"
+    write: int = 0
+    """The event that last changed the rows. 0 if they predate the ledger or there never were any."""
+    seq: int = 0
+    """The event that last built it, whether or not that changed anything."""
+    rows: int = 0
+    run: str = ""
+    at: int = 0
+    code: str = ""
+    saw: Seen = {}  # noqa: RUF012
+    adopted: bool = False
+    partial: bool = False
+    """Built before it was over."""
+    provisional: bool = False
+    """Built while the lookback still had to come back to it."""
+
+    @property
+    def came_out_empty(self) -> bool:
+        """Not so a day whose rows another day's batch has taken since."""
+        return not self.rows and self.write <= self.seq
+
+
+class Build(NamedTuple):
+    """The last finished build of an unbatched relation."""
+
+    seq: int
+    run: str
+    code: str
+    saw: Seen
+
+
+@dataclass
+class History:
+    """Everything that is known of one relation."""
+
+    head: int = 0
+    """The number of the last event. Each relation counts its own."""
+    days: Timeline[Day] = field(default_factory=Timeline)
+    last_write: int = 0
+    build: Build | None = None
+    building: bool = False
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    baseline: dict[str, int] = field(default_factory=dict)
+    """Stands in for `Day.saw` where a day was built before it had that upstream, or outside the ledger."""
+    refreshed_by: list[str] = field(default_factory=list)
+    recreate: bool = False
+    """A full refresh has begun, and the next batch has to replace the table."""
+    look: Scan | None = None
+    """What the last look at a watched source found."""
+    announced: int = 0
+    announcement: dict[str, Any] = field(default_factory=dict)
+    """Who sent the last asset event, and its days."""
+    announced_saw: Seen = field(default_factory=dict)
+    """The upstream writes that the last asset event covered."""
+    outside: bool = False
+    """The relation exists, but something else builds it. Observed, never stored."""
+    traits: Described = field(default_factory=Described)
+    refusal: str | None = None
+    """Why the record cannot be used, with the mend. Observed, never stored."""
+
+    def apply(self, event: Event, stamp: Stamp) -> None:
+        """Takes in the relation's next event."""
+        self.head = max(self.head, event.after if isinstance(event, events.Lost) else 0) + 1
+        match event:
+            case events.Began(days=None):
+                self.building = True
+            case events.Began(days=Spans() as days):
+                self._mark(days, partial(Day._replace, status="writing"))
+            case events.BuiltBatch():
+                self._built_batch(event, stamp)
+            case events.BuiltNode():
+                self.build = Build(self.head, stamp.run, event.code, event.saw)
+                self.building, self.last_write = False, self.head
+                self.refreshed_by += [stamp.run] if event.full_refresh else []
+            case events.Changed():
+                self._changed(event, stamp)
+            case events.Described():
+                since = {"ordered_since": self.head} if event.reads_itself and not self.traits.reads_itself else {}
+                self.traits = self.traits.but(**since | event.model_dump(exclude_unset=True))
+            case events.Tested():
+                self.verdicts |= event.verdicts
+            case events.Adopted():
+                for start, end, rows in event.rows:
+                    write = max((day.write for _, _, day in self.days.overlapping(start, end)), default=0)
+                    self._set(start, end, Day("built", write, self.head, rows, *stamp, adopted=True))
+            case events.Lost():
+                self._mark(event.days, partial(Day._replace, status="lost"))
+                if event.written:
+                    self._mark_written(event.days, stamp)
+                if event.full_refresh:
+                    self.refreshed_by.append(stamp.run)
+                    self.recreate, self.traits = True, self.traits.but(reach=0)
+            case events.Linked():
+                self.baseline |= event.saw
+            case events.Loaded():
+                self.look = event.look.but(run=stamp.run)
+                for start, end in event.days:
+                    self._set(start, end, Day("built", self.head, self.head, 0, *stamp))
+                    self.last_write = self.head
+            case events.Announced():
+                self.announced, self.announced_saw = self.head, event.saw
+                self.announcement = {"run": stamp.run, "clears": event.clears, "days": event.days.items}
+
+    def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
+        for start, end in spans:
+            self.days.update(start, end, lambda old: change(old or Day()))
+
+    def _set(self, start: int, end: int, day: Day) -> None:
+        self.days.update(start, end, lambda _: day)
+
+    def _mark_written(self, days: Spans, stamp: Stamp) -> None:
+        self._mark(days, partial(Day._replace, write=self.head, run=stamp.run, at=stamp.at))
+        self.last_write = self.head
+
+    def _changed(self, event: events.Changed, stamp: Stamp) -> None:
+        self._mark_written(event.days, stamp)
+        self._mark(event.days, partial(Day._replace, rows=0, status="lost"))
+        self._mark(event.kept, partial(Day._replace, status="built"))
+        for start, end, rows in event.rows:
+            self._mark(Spans.between(start, end), partial(Day._replace, rows=rows))
+
+    def _built_batch(self, event: events.BuiltBatch, stamp: Stamp) -> None:
+        new = Day("built", self.head, self.head, 0, *stamp, event.code, event.saw)
+        filled = Spans((start, end) for start, end, _ in event.rows)
+        # Empty again is no change, and so makes nothing stale.
+        self._mark(event.days - filled, lambda old: new if old.rows else new._replace(write=old.write))
+        for start, end, rows in event.rows:
+            self._set(start, end, new._replace(rows=rows))
+        self._mark(event.partial, partial(Day._replace, partial=True))
+        self._mark(event.provisional, partial(Day._replace, provisional=True))
+        if any(day.write == self.head for _, _, day in self.days.overlapping(event.days.start, event.days.end)):
+            self.last_write = self.head
+        self.recreate = event.recreate
