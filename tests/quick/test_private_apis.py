@@ -44,6 +44,7 @@ PUBLIC_IMPORTS = {
     "cosmos.constants": {"DbtResourceType", "ExecutionMode", "LoadMode", "SourceRenderingBehavior", "TestBehavior"},
     "dbt.cli.main": {"dbtRunner"},
 }
+OF_NAMED_TUPLES = ("_replace", "_asdict", "_fields", "_field_defaults", "_make")
 # The only packages that hold the libraries' objects, and the classes of those objects.
 HOLDERS = ("airflow", "cli", "integrity", "web")
 FOREIGN_CLASSES = (
@@ -117,7 +118,7 @@ def breaches(trees):
             if module.partition(".")[0] in LIBRARIES and name not in PUBLIC_IMPORTS.get(module, ()):
                 yield file, f"{module}.{name}" if name else module
         for name in attributes(tree):
-            is_underscored = name.startswith("_") and not name.endswith("__") and name not in ("_replace", "_asdict")
+            is_underscored = name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
             if (is_underscored and name not in ours) or (file.startswith(HOLDERS) and name in undocumented):
                 yield file, name
 
