@@ -20,7 +20,9 @@ from metadag.execution.calendar import snapshot
 from metadag.ledger.events import (
     Event,
 )
+from metadag.ledger.events import BuiltBatch, Stamp
 from metadag.ledger.state import History
+from metadag.periods import NEVER, Spans
 from metadag.planning.facts import Facts
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
