@@ -1,48 +1,49 @@
-"""`metadag run` beside dbt microbatch and SQLMesh: 91 days of three batched models and a mart, with no tests."""
+"""`metadag run` beside dbt microbatch and SQLMesh: three batched models and a mart, with no tests."""
 
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measures import Row, cost_of
-from benchmarks.projects import PROGRAMS, Project
+from benchmarks.measures import Cost, Row, cost_of_command
+from benchmarks.projects import PROGRAMS, REUSED_PARSE, Project
+from benchmarks.sizes import Sizes
 from metadag.sandbox.postgres import Postgres
 
 _CHAIN = {"a": None, "b": "a", "c": "b"}
 _MART = "select date, sum(amount) as amount from {} group by date"
-Commands = list[list[str | Path]]
-"""Those of the first 91 days, and of the day after."""
+_START = date(2023, 5, 31)
+"""The day that warms each tool's caches. The measured days begin with a month, as microbatch's batches do."""
+Command = Callable[[date, date], list[str | Path]]
+"""A tool's command that builds the days from one up to another, which is exclusive."""
 
 
 def _reads(parent: str | None) -> str:
     return f"{{{{ ref('{parent}') }}}}" if parent else "{{ source('raw', 'events') }}"
 
 
-def _metadag(project: Project, days: int) -> Commands:
+def _metadag(project: Project, days: int) -> Command:
     for name, parent in _CHAIN.items():
         sql = f"select id, date, amount from {_reads(parent)}"
-        project.model(name, "batched", sql, tested=False, days_max=days)
+        project.model(name, "batched", sql, tested=False, days_max=days, start_date=str(_START))
     project.model("mart", "table", _MART.format(_reads("c")), tested=False)
-    subprocess.run([PROGRAMS / "metadag", "check"], cwd=project.folder, check=True, capture_output=True)
-    return [[PROGRAMS / "metadag", "run", "--as-of", day] for day in ("2023-08-31", "2023-09-01")]
+    return lambda _, end: [PROGRAMS / "metadag", "run", "--as-of", str(end)]
 
 
-def _microbatch(project: Project, days: int) -> Commands:
+def _microbatch(project: Project, days: int) -> Command:
     config = "materialized='incremental', incremental_strategy='microbatch', unique_key='id', event_time='date'"
-    config += f", begin='2023-06-01', batch_size='{'day' if days == 1 else 'month'}'"
+    config += f", begin='{_START}', batch_size='{'day' if days == 1 else 'month'}'"
     for name, parent in _CHAIN.items():
         project.write(f"models/{name}.sql", f"{{{{ config({config}) }}}} select id, date, amount from {_reads(parent)}")
     project.model("mart", "table", _MART.format(_reads("c")), tested=False)
-    project.dbt("parse")
-    ranges = (("2023-06-01", "2023-08-31"), ("2023-08-31", "2023-09-01"))
-    return [[PROGRAMS / "dbt", "run", "--event-time-start", start, "--event-time-end", end] for start, end in ranges]
+    return lambda start, end: [PROGRAMS / "dbt", "run", f"--event-time-start={start}", f"--event-time-end={end}"]
 
 
-def _sqlmesh(program: Path, project: Project, days: int) -> Commands:
+def _sqlmesh(program: Path, project: Project, days: int) -> Command:
     login = {"type": "postgres", "database": project.warehouse.name, **project.warehouse.login}
-    defaults = {"dialect": "postgres", "start": "2023-06-01"}
+    defaults = {"dialect": "postgres", "start": str(_START)}
     config = {"gateways": {"bench": {"connection": login}}, "model_defaults": defaults}
     project.write("mesh/config.yaml", config | {"disable_anonymized_analytics": True})
     kind = f"INCREMENTAL_BY_TIME_RANGE (time_column date, batch_size {days})"
@@ -51,29 +52,54 @@ def _sqlmesh(program: Path, project: Project, days: int) -> Commands:
         model = f"MODEL (name analytics.{name}, kind {kind});\n{sql} where date between @start_date and @end_date"
         project.write(f"mesh/models/{name}.sql", model)
     project.write("mesh/models/mart.sql", f"MODEL (name analytics.mart, kind FULL);\n{_MART.format('analytics.c')}")
-    command: list[str | Path] = [program, "-p", "mesh"]
-    return [
-        [*command, "plan", "--auto-apply", "--no-prompts", "--execution-time", "2023-08-31"],
-        [*command, "run", "--start", "2023-08-31", "--end", "2023-08-31"],
-    ]
+
+    def command(start: date, end: date) -> list[str | Path]:
+        if start == _START:
+            return [program, "-p", "mesh", "plan", "--auto-apply", "--no-prompts", "--execution-time", str(end)]
+        return [program, "-p", "mesh", "run", "--skip-janitor", f"--start={start}", f"--end={end - timedelta(1)}"]
+
+    return command
 
 
-def commands(folder: Path, server: Postgres) -> Iterator[Row]:
-    venv = folder / "sqlmesh"
+def _install_sqlmesh(venv: Path) -> Path:
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", venv, "sqlmesh", "psycopg2-binary"]
-    subprocess.run([PROGRAMS / "uv", *install], check=True)
-    tools = {"metadag": _metadag, "dbt microbatch": _microbatch, "SQLMesh": partial(_sqlmesh, venv / "bin" / "sqlmesh")}
-    costs = {}
+    install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", venv]
+    subprocess.run([PROGRAMS / "uv", *install, "sqlmesh==0.236.*", "psycopg2-binary"], check=True)
+    return venv / "bin" / "sqlmesh"
+
+
+def _build(project: Project, command: Command, start: date, end: date) -> Cost:
+    """Runs the command, and checks that the models then hold the source's rows up to the end."""
+    warehouse = project.warehouse
+    cost, _ = cost_of_command(command(start, end), project.folder, warehouse.server)
+    due = f"(select * from raw.events where date < '{end}') as due"
+    for model, sql in {**dict.fromkeys(_CHAIN, f"select * from {due}"), "mart": _MART.format(due)}.items():
+        expected = sorted(warehouse.run(sql))
+        assert expected and project.rows(model) == expected, f"{project.folder.name} wrote other rows to {model}."
+    return cost
+
+
+def commands(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    sqlmesh = partial(_sqlmesh, _install_sqlmesh(folder / "sqlmesh"))
+    tools = {"metadag": _metadag, "dbt microbatch": _microbatch, "SQLMesh": sqlmesh}
+    first = _START + timedelta(1)
+    last = first + timedelta(sizes.command_days)
     for days in (30, 1):
+        windows = {f"{sizes.command_days} days in {days}-day batches": (first, last)}
+        windows |= {"a daily run": (last, last + timedelta(1))} if days == 1 else {}
+        costs = {}
         for tool, prepare in tools.items():
-            project = Project.empty(folder / f"{tool}{days}", server)
-            measures = [f"91 days in {days}-day batches", *(["a daily run"] if days == 1 else [])]
-            for built, (measure, command) in enumerate(zip(measures, prepare(project, days), strict=False), start=91):
-                work = partial(subprocess.run, command, cwd=project.folder, check=True, capture_output=True)
-                costs[measure, tool] = cost_of(work, server)
-                assert project.warehouse.run("select count(*) from analytics.mart") == [(built,)], (tool, measure)
-                project.warehouse.run("insert into raw.events values (-1, '2023-08-31', 1)")
-    for measure, tool in costs:
-        if tool != "metadag":
-            yield Row(f"metadag run, {measure}", costs[measure, "metadag"], tool, costs[measure, tool], 1 / 3, "wall")
+            project = Project.empty(folder / f"{tool}{days}", server, plain=tool != "metadag")
+            command = prepare(project, days)
+            # Each day arrives just before it is built, since microbatch builds a month whole.
+            project.warehouse.run("create table raw.later as table raw.events")
+            for measure, (start, end) in {"warming up": (_START, first), **windows}.items():
+                arrived = f"select * from raw.later where date < '{end}'"
+                project.warehouse.run(f"truncate raw.events; insert into raw.events {arrived}")
+                costs[measure, tool] = _build(project, command, start, end)
+            if prepare is _microbatch:
+                log = (project.folder / "logs" / "dbt.log").read_text()
+                assert log.count(REUSED_PARSE) == len(windows), "dbt did not reuse its parse."
+        for measure in windows:
+            for peer in list(tools)[1:]:
+                yield Row(f"metadag run, {measure}", costs[measure, "metadag"], peer, costs[measure, peer])

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from benchmarks.measures import Cost, Row
 from benchmarks.projects import Project
+from benchmarks.scheduler import COSMOS_SETTINGS
+from benchmarks.sizes import Sizes
 from metadag.sandbox import airflow_home
 from metadag.sandbox.postgres import Postgres
 
@@ -28,16 +30,15 @@ print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall]))
 """
 
 
-def imports(folder: Path, server: Postgres) -> Iterator[Row]:
-    env = airflow_home.environment(folder / "airflow") | {"AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
+def imports(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    env = airflow_home.environment(folder / "airflow") | COSMOS_SETTINGS | {"AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
 
     def once(project: Project, factory: str) -> Cost:
         command = [sys.executable, "-c", project.dag_file(_TIMED), factory]
         printed = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
         return Cost(*json.loads(printed.splitlines()[-1]))
 
-    for models in (1000, 3000):
-        project = Project.generate(folder / f"project{models}", server, models)
-        ours, theirs = zip(*((once(project, "MetaDag"), once(project, "DbtDag")) for _ in range(3)), strict=True)
-        measure = f"Import and serialize, {models:,} models"
-        yield Row(measure, Cost.typical(ours), "stock Cosmos", Cost.typical(theirs), 2)
+    project = Project.generate(folder / "project", server, sizes.imported_models)
+    pairs = [(once(project, "MetaDag"), once(project, "DbtDag")) for _ in range(1 + sizes.repeats)]
+    ours, theirs = map(Cost.typical, zip(*pairs[1:], strict=True))
+    yield Row(f"Import and serialize, {sizes.imported_models:,} models", ours, "Cosmos", theirs)

@@ -1,16 +1,25 @@
 """Costs, and the rows that compare them."""
 
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
-from typing import Literal
 
 import psutil
 
 from metadag.sandbox.postgres import Postgres
+
+# A command inherits the peak memory of the process that starts it, so a small one has to stand between.
+_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 @dataclass(frozen=True)
@@ -33,15 +42,10 @@ class Row:
     ours: Cost
     peer: str
     theirs: Cost
-    target: float | None = None
-    """The least that their cost over ours must be."""
-    by: Literal["cpu", "wall", "megabytes"] = "cpu"
 
     def cells(self) -> list[str]:
-        ratio = getattr(self.theirs, self.by) / getattr(self.ours, self.by)
-        verdict = "" if self.target is None else f"{self.target:.2g}: {'met' if ratio >= self.target else 'missed'}"
-        unit = {"cpu": "CPU", "megabytes": "memory"}.get(self.by, self.by)
-        return [self.measure, str(self.ours), self.peer, str(self.theirs), f"{ratio:.2f} ({unit})", verdict]
+        ratios = f"{self.theirs.cpu / self.ours.cpu:.2f} / {self.theirs.wall / self.ours.wall:.2f}"
+        return [self.measure, str(self.ours), self.peer, str(self.theirs), ratios]
 
 
 def cost_of(work: Callable[[], object], server: Postgres) -> Cost:
@@ -59,3 +63,18 @@ def cost_of(work: Callable[[], object], server: Postgres) -> Cost:
     work()
     wall = time.perf_counter() - began
     return Cost(cpu() - before, wall)
+
+
+def cost_of_command(command: list[str | Path], folder: Path, server: Postgres) -> tuple[Cost, str]:
+    """Its cost with its peak memory, and what it printed."""
+    lines: list[str] = []
+
+    def work() -> None:
+        done = subprocess.run(
+            [sys.executable, "-c", _PEAK_MEMORY, *command], cwd=folder, capture_output=True, text=True
+        )
+        assert not done.returncode, f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
+        lines.extend(done.stdout.splitlines())
+
+    cost = cost_of(work, server)
+    return replace(cost, megabytes=float(lines[-1])), "\n".join(lines[:-1])

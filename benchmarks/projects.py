@@ -19,16 +19,26 @@ EXAMPLES = Path(__file__).parents[1] / "dbt"
 PROGRAMS = Path(sys.executable).parent
 # Each ten models are a chain that ends in a fan: 4 views, 3 batched models and 3 tables.
 _UNIT = ("view", "view", "batched", "view", "batched", "batched", "table", "view", "table", "table")
+# dbt parses in full whenever vars change, and a file again when an environment variable that it read in parsing does.
+_PLAIN_WINDOW = """
+{% macro window() %}
+    {% if execute %}
+        date >= '{{ var('start', none) or env_var('WINDOW_START') }}'
+        and date < '{{ var('end', none) or env_var('WINDOW_END') }}'
+    {% endif %}
+{% endmacro %}
+"""
+REUSED_PARSE = "Partial parsing enabled: 0 files deleted, 0 files added, 0 files changed."
+"""What dbt logs when it takes all of its saved parse."""
 _DAG_FILE = """
-import datetime
 from airflow.sdk import DAG, task
-from cosmos import DbtDag, LoadMode, ProfileConfig, ProjectConfig, RenderConfig
+from cosmos import DbtDag, LoadMode, ProfileConfig, ProjectConfig, RenderConfig, TestBehavior
 
 folder = {folder!r}
 config = dict(
     project_config=ProjectConfig(folder, manifest_path=folder + "/target/manifest.json", install_dbt_deps=False),
     profile_config=ProfileConfig("bench", "dev", profiles_yml_filepath=folder + "/profiles.yml"),
-    render_config=RenderConfig(load_method=LoadMode.DBT_MANIFEST),
+    render_config=RenderConfig(load_method=LoadMode.DBT_MANIFEST, emit_datasets=False),
 )
 """
 
@@ -65,33 +75,38 @@ class Warehouse:
 
 @dataclass(frozen=True)
 class Project:
-    """Its source `raw.events` has 100 rows for each of 91 days from 2023-06-01."""
+    """Its source `raw.events` has 100 rows for each of 93 days from 2023-05-31."""
 
     folder: Path
     warehouse: Warehouse
+    plain: bool = False
+    """It is a peer's project, with nothing of metadag in it."""
 
     @classmethod
-    def empty(cls, folder: Path, server: Postgres) -> "Project":
-        project = cls(folder, Warehouse.create(server))
-        output = {"type": "postgres", "schema": "analytics", "dbname": project.warehouse.name, "threads": 1}
+    def empty(cls, folder: Path, server: Postgres, plain: bool = False) -> "Project":
+        project = cls(folder, Warehouse.create(server), plain)
+        output = {"type": "postgres", "schema": "analytics", "dbname": project.warehouse.name, "threads": 2}
         outputs = {"dev": output | project.warehouse.login}
         project.write("profiles.yml", {"bench": {"target": "dev", "outputs": outputs}})
         project.write("dbt_project.yml", {"name": "bench", "profile": "bench"})
-        project.write("packages.yml", {"packages": [{"local": "dbt_packages/metadag"}]})
-        shutil.copytree(EXAMPLES / "metadag", folder / "dbt_packages" / "metadag")
-        project.write("macros/replace_window.sql", (EXAMPLES / "scooters/macros/replace_window.sql").read_text())
+        if plain:
+            project.write("macros/window.sql", _PLAIN_WINDOW)
+        else:
+            project.write("packages.yml", {"packages": [{"local": "dbt_packages/metadag"}]})
+            shutil.copytree(EXAMPLES / "metadag", folder / "dbt_packages" / "metadag")
+            project.write("macros/replace_window.sql", (EXAMPLES / "scooters/macros/replace_window.sql").read_text())
         events = {"name": "events", "config": {"event_time": "date"}}
         project.write("models/sources.yml", {"sources": [{"name": "raw", "tables": [events]}]})
         project.warehouse.run(
             "create schema raw; create table raw.events as "
-            "select id, date '2023-06-01' + id / 100 as date, id % 7 as amount from generate_series(0, 9099) as id"
+            "select id, date '2023-05-31' + id / 100 as date, id % 7 as amount from generate_series(0, 9299) as id"
         )
         return project
 
     @classmethod
-    def generate(cls, folder: Path, server: Postgres, models: int) -> "Project":
+    def generate(cls, folder: Path, server: Postgres, models: int, plain: bool = False) -> "Project":
         """Models m0, m1 and so on, each with two tests. m2 is the first batched one."""
-        project = cls.empty(folder, server)
+        project = cls.empty(folder, server, plain)
         for index in range(models):
             parent = index - 1 if index % 10 < 7 else index // 10 * 10 + 6
             reads = f"ref('m{parent}')" if index % 10 else "source('raw', 'events')"
@@ -106,7 +121,10 @@ class Project:
 
     def model(self, name: str, kind: str, sql: str, tested: bool = True, **incrementality: Any) -> None:
         config: dict[str, Any] = {"materialized": kind}
-        if kind == "batched":
+        if kind == "batched" and self.plain:
+            sql += " where {{ window() }}"
+            config = {"materialized": "incremental", "incremental_strategy": "delete+insert", "unique_key": "date"}
+        elif kind == "batched":
             sql += " where {{ metadag.incremental_date_condition() }}"
             meta = {"incrementality": {"start_date": "2023-06-01", **incrementality}}
             config = {"materialized": "incremental", "incremental_strategy": "replace_window", "meta": meta}
@@ -114,8 +132,13 @@ class Project:
         self.write(f"models/{name}.sql", sql)
         self.write(f"models/{name}.yml", {"models": [{"name": name, "config": config, "columns": columns}]})
 
-    def dbt(self, *arguments: str) -> None:
-        subprocess.run([PROGRAMS / "dbt", *arguments, "--quiet"], cwd=self.folder, env=os.environ, check=True)
+    def dbt(self, *arguments: str, **env: str) -> None:
+        """Names the profile and the target as Cosmos does, or Cosmos could not use the parse that this leaves."""
+        command = [PROGRAMS / "dbt", *arguments, "--quiet", "--profile", "bench", "--target", "dev"]
+        subprocess.run(command, cwd=self.folder, env=os.environ | env, check=True)
+
+    def rows(self, model: str, where: str = "true") -> list[tuple[Any, ...]]:
+        return sorted(self.warehouse.run(f"select * from analytics.{model} where {where}"))
 
     def dag_file(self, body: str) -> str:
         """`config` holds what DbtDag and MetaDag both take."""

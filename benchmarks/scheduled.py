@@ -1,177 +1,177 @@
-"""Tasks and runs under a real scheduler with LocalExecutor."""
+"""Tasks and runs under a real scheduler, beside Cosmos's."""
 
-import json
-import time
+import re
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
-
-import httpx
 
 from benchmarks.measures import Cost, Row
-from benchmarks.projects import Project, Warehouse
+from benchmarks.projects import PROGRAMS, REUSED_PARSE, Project
+from benchmarks.scheduler import Scheduler, scheduler
+from benchmarks.sizes import Sizes
 from metadag.sandbox.postgres import Postgres
-from metadag.sandbox.scheduler import local_airflow
 
-# A task is a fork, so its counters start at zero and cover the import of the DAG file too.
-_RECORD = """
-def record(context):
-    import json, os, resource, time, psutil
-    # Counted from the boot, since psutil's creation time is off by the boot time's rounding, up to a second.
-    cost = [sum(os.times()[:4]), time.monotonic() - psutil.Process().create_time() + psutil.boot_time()]
-    cost.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    with open(os.environ["AIRFLOW_HOME"] + "/costs", "a") as costs:
-        print(json.dumps([context["dag"].dag_id, context["run_id"], context["ti"].task_id, cost]), file=costs)
+_FIRST_DAY = date(2023, 6, 1)
+_OURS = "from metadag import MetaDag\ndag = MetaDag(dag_id=dag_id, **config, **recorded)"
+_COSMOS = """
+from cosmos import ExecutionConfig, ExecutionMode, InvocationMode
 
-recorded = dict(default_args={"on_success_callback": record})
+start, end = "{{ dag_run.conf.start }}", "{{ dag_run.conf.end }}"
+in_vars = {"vars": {"start": start, "end": end}}
+in_env = {"env": {"WINDOW_START": start, "WINDOW_END": end}}
+lean = {"should_store_compiled_sql": False, "dbt_cmd_global_flags": ["--no-write-json"], "callback": keep_dbt_log}
+one_model = lean | {"dbt_cmd_global_flags": ["--no-write-json", "--no-populate-cache"]}
+
+def cosmos_dag(operator_args, mode=ExecutionMode.LOCAL):
+    execution = ExecutionConfig(execution_mode=mode, invocation_mode=InvocationMode.DBT_RUNNER)
+    return DbtDag(dag_id=dag_id, **config, **recorded, execution_config=execution, operator_args=operator_args)
 """
-_WINDOW = "operator_args={'vars': {'start_date': '{{ dag_run.conf.day }}', 'days_max': 1}}"
+
 # The scheduler is shown one model, so that only it runs. The task itself imports the whole project.
-_ONE_MODEL = {
-    "ours": """
+_OUR_BATCH = f"""
 from airflow.sdk import get_parsing_context
-from metadag import MetaDag
 if not get_parsing_context().task_id:
     config["render_config"].select = ["m2"]
-dag = MetaDag(dag_id=dag_id, **config, **recorded)
-""",
-    "stock": f"""
-from airflow.sdk import TaskGroup, get_parsing_context
+{_OURS}
+"""
+_COSMOS_BATCH = """
+from airflow.sdk import get_parsing_context
+config["render_config"].test_behavior = TestBehavior.NONE
 if get_parsing_context().task_id:
-    dag = DbtDag(dag_id=dag_id, **config, **recorded, {_WINDOW})
+    dag = cosmos_dag(one_model | in_{window})
 else:
-    with DAG(dag_id), TaskGroup("m2"):
-        task(task_id="run")(lambda: None)()
-""",
-}
+    with DAG(dag_id):
+        task(task_id="m2_run")(lambda: None)()
+"""
 _EMPTY = """
 from airflow.sdk import DAG, task
 with DAG(dag_id, **recorded):
     task(task_id="run")(lambda: None)()
 """
-_OURS = "from metadag import MetaDag\ndag = MetaDag(dag_id=dag_id, **config, **recorded)"
+
+_TESTS_IN_BUILD = 'config["render_config"].test_behavior = TestBehavior.BUILD\n'
+_DAILY_PEERS = {
+    "Cosmos, a task for each model": f"{_TESTS_IN_BUILD}dag = cosmos_dag(one_model | in_env)",
+    # The watcher refuses TestBehavior.BUILD. Like this its `dbt build` runs the tests, and they have no sensors.
+    "Cosmos, watcher mode": """
+config["render_config"].test_behavior = TestBehavior.NONE
+watching = {"dbt_cmd_flags": ["--resource-type", "test"], "deferrable": False, "poke_interval": 1}
+dag = cosmos_dag(lean | in_env | watching, ExecutionMode.WATCHER)
+""",
+    "one task that runs `dbt build`": """
+from pathlib import Path
+from cosmos import DbtBuildLocalOperator
+with DAG(dag_id, **recorded):
+    DbtBuildLocalOperator(
+        task_id="build", project_dir=folder, profile_config=config["profile_config"], install_deps=False,
+        invocation_mode=InvocationMode.DBT_RUNNER, cache_dir=Path(folder, "cache"), emit_datasets=False,
+        **lean, **in_env,
+    )
+""",
+}
 
 
-@dataclass
-class Scheduler:
-    home: Path
-    api: httpx.Client
-
-    def deploy(self, dag_id: str, text: str) -> None:
-        (self.home / "draft").write_text(f"dag_id = {dag_id!r}\n{_RECORD}{text}")
-        (self.home / "draft").replace(self.home / "dags" / f"{dag_id}.py")
-        while not self.api.patch(f"/dags/{dag_id}", json={"is_paused": False}).is_success:
-            assert not (errors := self.api.get("/importErrors").json()["import_errors"]), errors
-            time.sleep(1)
-
-    def run(self, dag_id: str, ending: str = "", **conf: Any) -> tuple[float, list[Cost]]:
-        """The run's wall time, and the costs of the tasks whose ids have that ending."""
-        run = self.api.post(f"/dags/{dag_id}/dagRuns", json={"logical_date": None, "conf": conf}).json()
-        while run["state"] not in ("success", "failed"):
-            time.sleep(2)
-            run = self.api.get(f"/dags/{dag_id}/dagRuns/{run['dag_run_id']}").json()
-        assert run["state"] == "success", f"{dag_id} failed. Its logs are in {self.home}."
-        # The last task's callback comes after its state.
-        time.sleep(2)
-        lines = map(json.loads, (self.home / "costs").read_text().splitlines())
-        costs = [
-            Cost(*cost) for *ids, task, cost in lines if ids == [dag_id, run["dag_run_id"]] and task.endswith(ending)
-        ]
-        return (
-            datetime.fromisoformat(run["end_date"]) - datetime.fromisoformat(run["start_date"])
-        ).total_seconds(), costs
+def _window(day: date) -> dict[str, str]:
+    return {"start": str(day), "end": str(day + timedelta(1))}
 
 
-@contextmanager
-def scheduler(home: Path, server: Postgres, preload: bool, slots: int) -> Iterator[Scheduler]:
-    settings = {
-        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": Warehouse.create(server).url,
-        "AIRFLOW__METADAG__PRELOAD": str(preload),
-        "AIRFLOW__CORE__PARALLELISM": str(slots),
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "600",
-        "AIRFLOW__COSMOS__CACHE_DIR": str(home / "cosmos"),
-        "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "1",
-        "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "1",
-        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "36000",
-        "AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT": "3600",
-        "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
-    }
-    with local_airflow(home, settings) as airflow, airflow.client() as api:
-        yield Scheduler(home, api)
-
-
-def _prepared(folder: Path, server: Postgres, models: int) -> Project:
+def _prepared(folder: Path, server: Postgres, models: int, plain: bool) -> Project:
     """The schema holds a relation for every model, as it would in production."""
-    project = Project.generate(folder / f"project{models}", server, models)
+    project = Project.generate(folder / f"{'plain' if plain else 'ours'}{models}", server, models, plain)
     project.warehouse.run("create schema analytics; create table analytics.m2 as select * from raw.events limit 0")
-    for index in (0, 1, *range(3, models)):
-        project.warehouse.run(f"create view analytics.m{index} as select * from raw.events")
+    views = (f"create view analytics.m{index} as select * from raw.events" for index in range(models) if index != 2)
+    project.warehouse.run("; commit; ".join(views))
     return project
 
 
-def batch(folder: Path, server: Postgres) -> Iterator[Row]:
+def _our_batch(airflow: Scheduler, project: Project, days: list[date]) -> Cost:
+    dag_id = project.folder.name
+    airflow.deploy({dag_id: project.dag_file(_OUR_BATCH)})
+    run = airflow.run(dag_id, start_date=str(days[0]), days_max=len(days), batch_days=1)
+    costs = [task.cost for task in run.tasks if task.id == "m2.run"]
+    assert len(costs) == len(days) and len(project.rows("m2", f"date >= '{days[0]}'")) == 100 * len(days)
+    return Cost.typical(costs[1:])
+
+
+def _cosmos_batch(airflow: Scheduler, project: Project, days: list[date], window: str, ours: Project) -> Cost:
+    """`window` is `env` or `vars`. `ours` has built the same days."""
+    dag_id = f"{project.folder.name}_{window}"
+    airflow.deploy({dag_id: project.dag_file(_COSMOS + _COSMOS_BATCH.format(window=window))})
+    project.warehouse.run("truncate analytics.m2")
+    tasks = [airflow.run(dag_id, **_window(day)).tasks[0] for day in days][1:]
+    parse = REUSED_PARSE if window == "env" else "Unable to do partial parsing because config vars"
+    assert all(parse in task.dbt_log for task in tasks), f"A task of {dag_id} did not log: {parse}"
+    assert project.rows("m2") == ours.rows("m2", f"date >= '{days[0]}'"), f"{dag_id} wrote other rows."
+    return Cost.typical(task.cost for task in tasks)
+
+
+def batch(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
     """One one-day batch."""
-    projects = {models: _prepared(folder, server, models) for models in (10, 30, 500, 3000)}
+    ours = {models: _prepared(folder, server, models, False) for models in (*sizes.task_models, sizes.large_project)}
+    plain = {models: _prepared(folder, server, models, True) for models in sizes.task_models}
+    days = [_FIRST_DAY + timedelta(index) for index in range(2 * (1 + sizes.repeats))]
+    earlier, later = days[: len(days) // 2], days[len(days) // 2 :]
 
-    def ours(airflow: Scheduler, models: int, first_day: str) -> Cost:
-        airflow.deploy(f"ours{models}", projects[models].dag_file(_ONE_MODEL["ours"]))
-        _, costs = airflow.run(f"ours{models}", "run", start_date=first_day, days_max=5, batch_days=1)
-        return Cost.typical(costs)
-
-    def stock(airflow: Scheduler, models: int, runs: int) -> Cost:
-        airflow.deploy(f"stock{models}", projects[models].dag_file(_ONE_MODEL["stock"]))
-        return Cost.typical(airflow.run(f"stock{models}", day=f"2023-07-0{1 + day}")[1][0] for day in range(runs))
-
-    with scheduler(folder / "warm", server, preload=True, slots=1) as airflow:
-        warm = {models: ours(airflow, models, "2023-06-01") for models in projects}
-    with scheduler(folder / "cold", server, preload=False, slots=1) as airflow:
-        cold = {models: ours(airflow, models, "2023-06-06") for models in (10, 500)}
-        airflow.deploy("empty", _EMPTY)
-        empty = Cost.typical(airflow.run("empty")[1][0] for _ in range(3))
-        theirs = {models: stock(airflow, models, runs) for models, runs in ((10, 3), (500, 3), (3000, 1))}
-    yield Row("Batch task, 500 models", warm[500], "stock Cosmos", theirs[500], 15)
-    yield Row("Batch task, 10 models", warm[10], "stock Cosmos", theirs[10], 5)
-    yield Row("Batch task, 10 models", warm[10], "an empty task", empty)
-    yield Row("Batch task, 3,000 models", warm[3000], "metadag, 30 models", warm[30], 0.5)
-    yield Row("Batch task, 3,000 models", warm[3000], "stock Cosmos", theirs[3000], 1, "megabytes")
-    for models, cost in cold.items():
-        yield Row(f"Batch task, {models} models, no preload", cost, "stock Cosmos", theirs[models])
+    with scheduler(folder / "preloaded", server, preload=True, slots=1) as airflow:
+        warm = {models: _our_batch(airflow, project, earlier) for models, project in ours.items()}
+        peer_warm = {models: _cosmos_batch(airflow, plain[models], earlier, "env", ours[models]) for models in plain}
+    with scheduler(folder / "not_preloaded", server, preload=False, slots=1) as airflow:
+        for models, project in plain.items():
+            cold = _our_batch(airflow, ours[models], later)
+            in_env, in_vars = (_cosmos_batch(airflow, project, later, way, ours[models]) for way in ("env", "vars"))
+            measure = f"Batch task, {models:,} models"
+            yield Row(measure, warm[models], "Cosmos, window in env, with our preload", peer_warm[models])
+            for title, cost in ((measure, warm[models]), (f"{measure}, no preload", cold)):
+                yield Row(title, cost, "Cosmos, window in env", in_env)
+                yield Row(title, cost, "Cosmos, window in vars", in_vars)
+        airflow.deploy({"empty": _EMPTY})
+        empty = Cost.typical(airflow.run("empty").tasks[0].cost for _ in range(sizes.repeats))
+    small, large = min(ours), sizes.large_project
+    yield Row(f"Batch task, {small:,} models", warm[small], "an empty task", empty)
+    yield Row(f"Batch task, {large:,} models", warm[large], f"metadag, {small:,} models", warm[small])
 
 
-def daily(folder: Path, server: Postgres) -> Iterator[Row]:
-    """One new day of a 100-model project, two tasks at a time. The CPU time is that of all tasks."""
-    project = Project.generate(folder / "project", server, 100)
+def daily(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    """One new day of a project, two tasks or threads at a time. The CPU time is that of all tasks."""
+    models, day = sizes.daily_models, date(2023, 6, 30)
+    ours = Project.generate(folder / "ours", server, models)
+    subprocess.run([PROGRAMS / "metadag", "run", f"--as-of={day}"], cwd=ours.folder, check=True, capture_output=True)
+    files, peers = {"ours": ours.dag_file(_TESTS_IN_BUILD + _OURS)}, {}
+    for index, (peer, text) in enumerate(_DAILY_PEERS.items()):
+        project = peers[peer] = Project.generate(folder / f"peer{index}", server, models, plain=True)
+        project.dbt("run", WINDOW_START=str(_FIRST_DAY), WINDOW_END=str(day))
+        files[project.folder.name] = project.dag_file(_COSMOS + text)
 
-    def total(wall: float, costs: list[Cost]) -> Cost:
-        return Cost(sum(cost.cpu for cost in costs), wall)
+    with scheduler(folder / "airflow", server, preload=True, slots=2) as airflow:
+        airflow.deploy(files)
+        # A scheduler's first run also pays for its start, and a worker's first task for the parse.
+        airflow.run("ours", as_of=str(day), select="m2")
+        our_run = airflow.run("ours", as_of=str(day + timedelta(1)))
+        assert len(ours.rows("m2", f"date = '{day}'")) == 100
+        for peer, project in peers.items():
+            run = airflow.run(project.folder.name, **_window(day))
+            logs = [task.dbt_log for task in run.tasks if task.dbt_log]
+            assert all(REUSED_PARSE in log for log in logs), f"{peer} did not reuse its parse."
+            passed = sum(map(int, re.findall(r"Done\. PASS=(\d+)", "".join(logs))))
+            assert passed == 3 * models, f"{peer} did not run each model and its two tests once."
+            for model in (f"m{index}" for index in range(models)):
+                assert project.rows(model) == ours.rows(model), f"{peer} wrote other rows to {model}."
+            measure = f"Daily run, {models} models, {len(our_run.tasks)} tasks"
+            yield Row(measure, our_run.cost, peer, run.cost)
 
-    with scheduler(folder / "warm", server, preload=True, slots=2) as airflow:
-        airflow.deploy("ours", project.dag_file(_OURS))
-        airflow.run("ours", as_of="2023-06-30")
-        ours = total(*airflow.run("ours", as_of="2023-07-01"))
-    # Stock Cosmos starts from a parse made with the run's own vars, so none of its tasks parses in full.
-    project.dbt("parse", "--vars", "{start_date: '2023-07-01', days_max: 1}")
-    with scheduler(folder / "cold", server, preload=False, slots=2) as airflow:
-        airflow.deploy("stock", project.dag_file(f"dag = DbtDag(dag_id=dag_id, **config, **recorded, {_WINDOW})"))
-        theirs = total(*airflow.run("stock", day="2023-07-01"))
-    row = Row("Daily run, 100 models", ours, "stock Cosmos", theirs, 3)
-    yield from (row, replace(row, by="wall"))
 
-
-def parallel(folder: Path, server: Postgres) -> Iterator[Row]:
-    """Twelve batches whose SQL sleeps for 15 seconds."""
-    costs = {}
+def parallel(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    """Batches whose SQL sleeps."""
+    costs, count = {}, sizes.waiting_batches
     with scheduler(folder / "airflow", server, preload=True, slots=4) as airflow:
         for most in (1, 4):
             project = Project.empty(folder / f"project{most}", server)
-            sql = "select id, date from {{ source('raw', 'events') }}, (select pg_sleep(15)) as nap"
+            nap = f"(select pg_sleep({sizes.wait_seconds})) as nap"
+            sql = f"select id, date from {{{{ source('raw', 'events') }}}}, {nap}"
             project.model("slow", "batched", sql, days_max=1, max_active_batches=most)
             project.dbt("parse")
-            airflow.deploy(f"most{most}", project.dag_file(_OURS))
-            wall, tasks = airflow.run(f"most{most}", as_of="2023-06-13")
-            assert project.warehouse.run("select count(*) from analytics.slow") == [(1200,)]
-            costs[most] = Cost(sum(task.cpu for task in tasks), wall)
-    yield Row("12 waiting batches, 4 at a time", costs[4], "one at a time", costs[1], 2.5, "wall")
+            airflow.deploy({f"most{most}": project.dag_file(_OURS)})
+            costs[most] = airflow.run(f"most{most}", as_of=str(_FIRST_DAY + timedelta(count))).cost
+            assert len(project.rows("slow")) == 100 * count
+    yield Row(f"{count} batches that wait {sizes.wait_seconds} s, 4 at a time", costs[4], "one at a time", costs[1])

@@ -1,0 +1,79 @@
+"""A day's build and tests of a large table, beside those of the whole table."""
+
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date, timedelta
+from pathlib import Path
+
+from benchmarks.measures import Row, cost_of
+from benchmarks.projects import EXAMPLES, PROGRAMS, Warehouse
+from benchmarks.sizes import Sizes
+from benchmarks.steps import new_run
+from metadag.execution import batches, testing, whole
+from metadag.execution.run import Run
+from metadag.project.nodes import Node
+from metadag.sandbox.postgres import Postgres
+from metadag.warehouse.session import Settings, open_session
+
+_SHOP_TODAY = date(2026, 12, 20)
+_DAYS_OF_ORDERS = 1083
+
+
+def _build_due(run: Run, node: Node) -> None:
+    for batch in batches.plan(run, node, 1024):
+        batches.build(run, node, batch)
+
+
+def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    """The shop's mart_orders, with three years of orders."""
+    warehouse, home = Warehouse.create(server), folder / "shop"
+    shutil.copytree(EXAMPLES / "shop", home, ignore=shutil.ignore_patterns("target", "logs", "dbt_packages"))
+    shutil.copytree(EXAMPLES / "metadag", home / "dbt_packages" / "metadag")
+    env = {**os.environ, **server.environment(warehouse.name)}
+    orders = math.ceil(sizes.table_rows / _DAYS_OF_ORDERS)
+
+    def load(until: date) -> None:
+        arguments = f"{{until: {until}, orders_per_day: {orders}, visits_per_day: 10}}"
+        command = [PROGRAMS / "dbt", "run-operation", "load_shop", "--args", arguments, "--quiet"]
+        subprocess.run(command, cwd=home, env=env, check=True)
+
+    load(_SHOP_TODAY)
+    warehouse.run("vacuum analyze")
+    with open_session(Settings(home, home, env=env)) as session:
+        project = session.project
+        mart = project.nodes["model.shop.mart_orders"]
+        tests = project.tests_of(mart)
+
+        def run_of(as_of: date) -> Run:
+            run = new_run(session, as_of=as_of)
+            others = frozenset(project.tests) - {test.id for test in tests}
+            run.request = replace(run.request, ignored_tests=others)
+            return run
+
+        run = run_of(_SHOP_TODAY)
+        for node in project.in_order(n.id for test in tests for id in test.parents for n in _above(run, id)):
+            if node.is_built and node is not mart:
+                whole.build(run, node)
+        history = run.facts().due(mart).items[0]
+        rebuilt = cost_of(lambda: run.site.dbt.build(mart, history, True), server)
+        warehouse.run("vacuum analyze")
+        assert session.query(f"select count(*) from {mart.table.sql}")[0][0] >= sizes.table_rows
+        _build_due(run, mart)
+        testing.run_tests(run, tests)
+
+        load(_SHOP_TODAY + timedelta(1))
+        run = run_of(_SHOP_TODAY + timedelta(1))
+        daily = cost_of(lambda: _build_due(run, mart), server)
+        windowed = cost_of(lambda: testing.run_tests(run, tests), server)
+        now = dict.fromkeys(tests, run.request.now(mart.batching.calendar))
+        unwindowed = cost_of(lambda: run.site.dbt.test(dict.fromkeys(tests), now), server)
+    yield Row(f"A day's tests, {sizes.table_rows:,} rows", windowed, "on the whole table", unwindowed)
+    yield Row(f"A day of mart_orders, {sizes.table_rows:,} rows", daily, "rebuilding it", rebuilt)
+
+
+def _above(run: Run, id: str) -> list[Node]:
+    return [*run.project.ancestors(run.project.nodes[id]), run.project.nodes[id]]
