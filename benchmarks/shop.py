@@ -59,7 +59,7 @@ def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
             if node.is_built and node is not mart:
                 whole.build(run, node)
         history = run.facts().due(mart).items[0]
-        rebuilt = cost_of(lambda: run.site.dbt.build(mart, history, True), server)
+        rebuilt = cost_of(lambda: run.site.dbt.build_batch(mart, history, True, lambda _: None, False), server)
         warehouse.run("vacuum analyze")
         assert session.query(f"select count(*) from {mart.table.sql}")[0][0] >= sizes.table_rows
         _build_due(run, mart)
