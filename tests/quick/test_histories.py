@@ -88,8 +88,6 @@ def live(world, rng):
             run = rng.choice(runs)
             if next(run, "ended"):
                 runs.remove(run)
-    if rng.random() < 0.5:
-        mend_by_hand(world, rng)
     world.crash_rate = world.spoil_rate = 0
     # The watched source may keep its gap, so some days are empty for good.
     for source in rng.choice([["late"], ["late", "watched"]]):
@@ -125,7 +123,13 @@ def check(seed):
     rng = random.Random(seed)
     world = World(random_project(rng), rng)
     live(world, rng)
+    assert_heals(world)
+    # After a wild history so much is built again that a small oversight is covered up. From a healed state it shows.
+    mend_by_hand(world, rng)
+    assert_heals(world)
 
+
+def assert_heals(world):
     # Bad rows that no test has met yet are a fault still at work: one run finds them, and the next heals them.
     for _ in world.project.nodes:
         if not holds_bad_rows(world):
