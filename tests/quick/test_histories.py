@@ -48,13 +48,14 @@ def some_run(world, rng):
 
 
 def mend_by_hand(world, rng):
-    """A day changes in the watched source. Someone backfills it, or starts on it and gives up, then runs the rest."""
-    first = rng.randrange(START, world.clock - DAY, DAY)
+    """An early day changes in the watched source. It is backfilled, or a run for it stops halfway."""
+    first = rng.randrange(START, START + 3 * DAY, DAY)
     world.restate("watched", first + 8 * 3600)
     copies = unwatched_copies(world.project)
     models = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
-    if rng.random() < 0.5:
-        world.run(interval=(first, first + DAY), backfill=True, historical=True)
+    if any(world.project.nodes[name].batching.ordered for name in models) or rng.random() < 0.2:
+        # With the days that read it, so that in an ordered model only the order calls for the later ones.
+        world.run(interval=(first - DAY, first + 3 * DAY), backfill=True, historical=True)
         return
     last, built = rng.choice(models), len(world.builds)
     for _ in world.tasks({"date": day_name(first)}):
