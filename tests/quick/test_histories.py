@@ -48,13 +48,14 @@ def some_run(world, rng):
 
 
 def mend_by_hand(world, rng):
-    """A day changes in the watched source. Someone backfills it, or starts on it and gives up, then runs the rest."""
-    first = rng.randrange(START, world.clock - DAY, DAY)
+    """An early day changes in the watched source. It is backfilled, or a run for it stops halfway."""
+    first = rng.randrange(START, START + 3 * DAY, DAY)
     world.restate("watched", first + 8 * 3600)
     copies = unwatched_copies(world.project)
     models = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
-    if rng.random() < 0.5:
-        world.run(interval=(first, first + DAY), backfill=True, historical=True)
+    if any(world.project.nodes[name].batching.ordered for name in models) or rng.random() < 0.2:
+        # With the days that read it, so that in an ordered model only the order calls for the later ones.
+        world.run(interval=(first - DAY, first + 3 * DAY), backfill=True, historical=True)
         return
     last, built = rng.choice(models), len(world.builds)
     for _ in world.tasks({"date": day_name(first)}):
@@ -88,8 +89,6 @@ def live(world, rng):
             run = rng.choice(runs)
             if next(run, "ended"):
                 runs.remove(run)
-    if rng.random() < 0.5:
-        mend_by_hand(world, rng)
     world.crash_rate = world.spoil_rate = 0
     # The watched source may keep its gap, so some days are empty for good.
     for source in rng.choice([["late"], ["late", "watched"]]):
@@ -125,7 +124,13 @@ def check(seed):
     rng = random.Random(seed)
     world = World(random_project(rng), rng)
     live(world, rng)
+    assert_heals(world)
+    # After a wild history so much is built again that a small oversight is covered up. From a healed state it shows.
+    mend_by_hand(world, rng)
+    assert_heals(world)
 
+
+def assert_heals(world):
     # Bad rows that no test has met yet are a fault still at work: one run finds them, and the next heals them.
     for _ in world.project.nodes:
         if not holds_bad_rows(world):
