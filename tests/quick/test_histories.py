@@ -48,11 +48,15 @@ def some_run(world, rng):
 
 
 def mend_by_hand(world, rng):
-    """An early day changes in the watched source. It is backfilled, or a run for it stops halfway."""
+    """An early day changes in the watched source. A run for it skips a table, backfills it, or stops halfway."""
     first = rng.randrange(START, START + 3 * DAY, DAY)
     world.restate("watched", first + 8 * 3600)
     copies = unwatched_copies(world.project)
     models = [node.id for node in world.project.nodes.values() if node.role is Role.BATCHED]
+    above = {node.id for name in models for node in world.project.ancestors(world.project.nodes[name])}
+    if any(world.project.nodes[name].role is Role.STORED for name in above - set(copies)):
+        world.run({"date": day_name(first)}, selected=models + copies)
+        return
     if any(world.project.nodes[name].batching.ordered for name in models) or rng.random() < 0.2:
         # With the days that read it, so that in an ordered model only the order calls for the later ones.
         world.run(interval=(first - DAY, first + 3 * DAY), backfill=True, historical=True)
