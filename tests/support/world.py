@@ -187,7 +187,7 @@ class World:
         self.tables[node.id] = self._input(node, self.tables)
         self._assert_tested(node, ALWAYS)
 
-    def build_batch(self, node, window, full_refresh, notice, by_value):
+    def build_batch(self, node, window, full_refresh, notice, search):
         self._may_crash()
         days, meta = Spans([window]), node.batching
         self._assert_tested(node, meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after))

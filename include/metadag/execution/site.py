@@ -13,7 +13,7 @@ from metadag.ledger.events import (
 )
 from metadag.ledger.state import History
 from metadag.periods import Span, Spans
-from metadag.planning.changes import Change
+from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Node, UnitTest
 from metadag.warehouse.ledger import Ledger
 from metadag.warehouse.locks import locked
@@ -39,7 +39,7 @@ class Rows(Protocol):
 class Builder(Protocol):
     def build(self, node: Node, full_refresh: bool = ...) -> None: ...
     def build_batch(
-        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], by_value: bool
+        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
     ) -> None: ...
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]: ...
     def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]: ...

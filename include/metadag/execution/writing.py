@@ -12,7 +12,7 @@ from metadag.ledger.events import (
 )
 from metadag.periods import NEVER, Span, Spans
 from metadag.planning import changes, planner
-from metadag.planning.changes import Change
+from metadag.planning.changes import Change, Search
 from metadag.planning.facts import Facts
 from metadag.project.nodes import Node
 
@@ -20,7 +20,7 @@ log = logging.getLogger("metadag")
 
 
 class StartOver(Exception):
-    """The batch was stopped before it wrote, because it has to run alone or in date order."""
+    """The batch was stopped before its commit, because it has to run alone, in date order or with a wider search."""
 
 
 def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
@@ -35,11 +35,12 @@ def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> No
     others = OtherDays(run, facts, node, window, jointly)
     dropped = [Lost(days=facts.built(node))] if recreate and facts.built(node) else []
     hooked = run.site.tables.follow(node) if node.hooks_write and not recreate and not run.is_unbuilt(node) else None
+    search = Search(history.traits.keys_cross, others.reach > 0, is_first_build=not history.days.overlapping(*window))
     run.record(node, [*dropped, Began(days=days)])
     if recreate:
         others.built = NEVER
 
-    run.site.dbt.build_batch(node, window, recreate, others.notice, by_value=others.reach > 0)
+    run.site.dbt.build_batch(node, window, recreate, others.notice, search)
 
     others.changed |= hooked() - days if hooked else NEVER
     units = planner.counted_units(calendar, run.site.tables.count_rows(node, days | others.changed))
@@ -67,6 +68,10 @@ class OtherDays:
     def notice(self, change: Change) -> None:
         """Called before a write is committed. The days are marked first, so that no crash can hide the change."""
         node, window = self._node, self._window
+        if change.is_unaccounted:
+            log.info("%s replaces rows of other days. The batch is undone, and looks for them from now on.", node.name)
+            self._describe(keys_cross=True)
+            raise StartOver
         self._check_order(change)
         changed = change.days - Spans([window])
         overwritten = changes.overwritten(node, window, change, self.reach) & self.built

@@ -178,6 +178,8 @@ class Described(Event):
     """The event from which on that has been known."""
     reach: int = 0
     """The most seconds by which a batch has left rows before the end of its window, in an earlier day."""
+    keys_cross: bool = False
+    """Whether a batch has replaced rows that did not lie in its window."""
     has_rows: bool = False
     """Whether the last build of an unbatched table left any row."""
 

@@ -16,6 +16,20 @@ class Change:
     """The days that its rows lie in."""
     reads_itself: bool | None = None
     """Whether its SQL reads the model's own table. None if it creates the table, and so cannot."""
+    is_unaccounted: bool = False
+    """It has replaced rows that were not looked for. It has to be undone, and made again with `Search.everywhere`."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """How far to look for the rows that a keyed batch replaces."""
+
+    everywhere: bool = False
+    """Join the new keys to the whole table. Else, where the warehouse counts replaced rows, the window is enough."""
+    by_value: bool = False
+    """Also find which days within the window change."""
+    is_first_build: bool = False
+    """No day of the window has been written before."""
 
 
 def reach(node: Node, window: Span, change: Change) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from metadag.errors import InputError
 from metadag.periods import NEVER, Span, Spans
-from metadag.planning.changes import Change
+from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn
 from metadag.warehouse.session import Session
@@ -23,23 +23,32 @@ class Changes:
         self._session, self._node, self._write = session, node, write
         self._is_new = "incoming" not in write
         self._incoming: str = write.get("incoming", node.table.sql)
-        self._filled = NEVER
+        self._filled, self._new_rows = NEVER, 0
+        self._expected: tuple[int, int] | None = None
         calendar = node.batching.calendar
         bounds = [calendar.instant(datetime.fromisoformat(bound)) for bound in write["microbatch"]]
         self._window = Spans([window])
         self._own_window = Spans([bounds or window])
 
-    def find(self, by_value: bool) -> Change:
-        """Raises InputError for rows that cannot be written safely. `by_value` also finds changes within the window."""
+    def find(self, search: Search) -> Change:
+        """Raises InputError for rows that cannot be written safely."""
         try:
-            days = self.outside(by_value)
+            days = self.outside(search)
         except InputError:
             if self._is_new and not self._session.dialect.has_transactions:
                 self._query(f"delete from {self._incoming}")
             raise
         return Change(days, self._filled, None if self._is_new else self._reads_itself())
 
-    def outside(self, by_value: bool) -> Spans:
+    def confirm(self) -> Change:
+        """Once the strategy has written: whether it has replaced just the rows that `find` took it to."""
+        if not self._expected:
+            return Change()
+        ((replaced, written),) = self._query(f"select {self._session.dialect.row_counters(self._node.table.sql)}")
+        # The second shows that the counters work at all, which for a partitioned table they do not.
+        return Change(is_unaccounted=replaced != self._expected[0] or written < self._expected[1])
+
+    def outside(self, search: Search) -> Spans:
         """The days outside the window whose rows change."""
         node, dialect = self._node, self._session.dialect
         keeps_to_window = node.strategy.name == "replace_window" or (node.microbatch and dialect.filters_microbatches)
@@ -56,9 +65,17 @@ class Changes:
         # Batches that run at once must see each other's keys.
         if node.batching.max_active_batches > 1 and (lock := dialect.lock_until_commit(f"the keys of {node.key}")):
             self._query(lock)
-        if beyond or by_value:
+        if beyond or search.by_value:
             return self._differing(column)
         if node.strategy.has_key(node.date_column):
+            return NEVER
+        if not search.everywhere and (counters := dialect.row_counters(node.table.sql)):
+            # Without an index, a join to the whole table would cost half as much as the merge itself.
+            within = f"(select count(*) from {self._replaced()} and {column.within(self._window)})"
+            ((replaced, written, matched),) = self._query(
+                f"select {counters}, {0 if search.is_first_build else within}"
+            )
+            self._expected = (replaced + matched, written + self._new_rows)
             return NEVER
         elsewhere = column.within(REAL_DAYS - self._days(column, self._window))
         return self._spans(column, f"select distinct {column.bucket} from {self._replaced()} and {elsewhere}")
@@ -83,7 +100,7 @@ class Changes:
                     f"each repeat of the batch would add it again. Give {key} a value with coalesce, or use "
                     "incremental_strategy: replace_window."
                 )
-        filled = Spans(column.span_of(row[0]) for row in rows)
+        filled, self._new_rows = Spans(column.span_of(row[0]) for row in rows), sum(row[1] for row in rows)
         is_replaced_later = node.loads_all_at_first or (node.microbatch and self._session.dialect.filters_microbatches)
         if not keys and not is_replaced_later and (beyond := filled - self._days(column, self._own_window)):
             mend = "Set event_time on its parents." if node.microbatch else "Filter the final select on the window."

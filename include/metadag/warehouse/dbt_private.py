@@ -334,16 +334,15 @@ class Dbt:
                 ask(incoming=str(arguments["temp_relation"]), columns=columns, predicates=predicates)
                 return strategy(arguments)
 
-            def check_new_table() -> str:
-                if not asked:
-                    ask()
+            def check_written() -> str:
+                ask(is_done=bool(asked))
                 return ""
 
             if model["unique_id"] not in ids:
                 return strategy
-            # A table that is being created has no strategy applied. Its first post-hook still precedes the commit.
-            context["metadag_check_new_table"] = check_new_table
-            context["post_hooks"].insert(0, {"sql": "{{ metadag_check_new_table() }}", "transaction": True})
+            # The first post-hook precedes the commit. It is the only place to look at a table that is being created.
+            context["metadag_check_written"] = check_written
+            context["post_hooks"].insert(0, {"sql": "{{ metadag_check_written() }}", "transaction": True})
             return checked_strategy
 
         return _replaced(kind, "get_incremental_strategy_macro", wrap)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from metadag.errors import WarehouseError
 from metadag.periods import Calendar, Span, Spans
-from metadag.planning.changes import Change
+from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Kind, Node, UnitTest
 from metadag.warehouse.changes import Changes
 from metadag.warehouse.filters import WindowFilter, columns_of
@@ -71,17 +71,20 @@ class Runner:
         self._build(node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {})
 
     def build_batch(
-        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], by_value: bool
+        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
     ) -> None:
-        """`notice` is told of each write before it is committed, and may stop it by raising.
-
-        With `by_value`, it is also told which days of the window itself change.
-        """
+        """`notice` is told of each write before it is committed, and may stop it by raising."""
         command = ["run", *(["--full-refresh"] if recreate else [])]
         for flag, at in zip(("--event-time-start", "--event-time-end"), window, strict=True):
             command += [flag, datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S")] if node.microbatch else []
-        session = self._session
-        with session.dbt.listening(lambda write: notice(Changes(session, node, window, write).find(by_value))):
+        writes: list[Changes] = []
+
+        def listen(write: Mapping[str, Any]) -> None:
+            if not write.get("is_done"):
+                writes.append(Changes(self._session, node, window, write))
+            notice(writes[-1].confirm() if write.get("is_done") else writes[-1].find(search))
+
+        with self._session.dbt.listening(listen):
             self._build(node, command, window_vars(node.batching.calendar, window))
 
     def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> None:

@@ -36,6 +36,10 @@ class Dialect:
         """An expression for a date's or timestamp's seconds since 1970, whatever the session's time zone."""
         return f"extract(epoch from {column})"
 
+    def row_counters(self, table: str) -> str | None:
+        """Two expressions: how many of the table's rows the open transaction has replaced, and has written."""
+        return None
+
     def comparable(self, column: str) -> str:
         """An expression that can be grouped by, and that differs wherever the column's values do."""
         return column

@@ -29,6 +29,13 @@ class Postgres(Dialect):
         # `extract` gives a numeric, which is several times slower.
         return f"date_part('epoch', {column})"
 
+    def row_counters(self, table: str) -> str:
+        oid = "cast('{}' as regclass)".format(table.replace("'", "''"))
+        updated, deleted, inserted = (
+            f"pg_stat_get_xact_tuples_{how}({oid})" for how in ("updated", "deleted", "inserted")
+        )
+        return f"{updated} + {deleted}, {updated} + {inserted}"
+
     def comparable(self, column: str) -> str:
         # json and some other types have no equality.
         return f"cast({column} as text)"
