@@ -1,0 +1,1 @@
+"""Random projects and histories on real Postgres, held against plain dbt."""
