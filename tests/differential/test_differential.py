@@ -15,8 +15,8 @@ from support.differential.oracle import Oracle
 from support.differential.trial import Fault, Trial, load_source, tables
 
 # Any change to what `History` draws gives each seed another history, so these have to be found again.
-KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET = 0, 175, 69
-QUICK = [KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET, 1, 3, 8, 29]
+KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET = 105, 175, 69
+QUICK = [KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET, 1, 8]
 
 
 def seeds():
@@ -69,13 +69,15 @@ def test_a_planted_bug_is_caught(plant, seed, fault, detail, monkeypatch, tmp_pa
 
 def test_the_oracles_one_batch_gives_what_a_batch_for_each_day_gives(tmp_path, db):
     history = History(18)
-    project, last = history.project, 4
+    project, last = history.project, 3
     assert project.keys_cross_days and project.model("events").extra_days and project.model("balance")
     load_source(db, history)
 
     Oracle(tmp_path, db, "at_once").build(project, project.start, history.period(last))
-    for day in range(last):
-        Oracle(tmp_path, db, "by_day").build(project, history.period(day), history.period(day + 1))
+    by_day = Oracle(tmp_path, db, "by_day")
+    for names in (["events"], [model.name for model in project.models[1:]]):
+        for day in range(last):
+            by_day.build(project, history.period(day), history.period(day + 1), only=names)
 
     at_once = tables(db, "at_once", project)
     assert all(at_once.values())

@@ -18,10 +18,11 @@ class Oracle:
     def __init__(self, folder, db, schema="plain"):
         self._folder, self._db, self.schema = folder, db, schema
 
-    def build(self, project, first, today, judged=None):
+    def build(self, project, first, today, judged=None, only=()):
         """Builds the days from `first` that are due `today`, as one batch, and returns the rows that fail a test.
 
         `judged` maps a check to a filter on `witness.reads`. The result maps it to its failing rows, if it has any.
+        `only` names the models to build, instead of all.
         """
         judged = judged or {}
         files = {
@@ -29,7 +30,7 @@ class Oracle:
             "profiles.yml": yaml.safe_dump({"plain": {"target": "t", "outputs": {"t": self._db.output(self.schema)}}}),
             "tests/generic/above.sql": ABOVE,
         }
-        models, flags = [], []
+        models, flags = [], [f"--select={name}" for name in only]
         for model in project.models:
             config, window = dbt_config(project, model), None
             if isinstance(model, Batched):
@@ -37,7 +38,7 @@ class Oracle:
                 if model.strategy == "replace_window":
                     config["incremental_strategy"] = "append"
                 if model.strategy == "microbatch":
-                    flags = [f"--event-time-start={first}", f"--event-time-end={today}"]
+                    flags += [f"--event-time-start={first}", f"--event-time-end={today}"]
             files[f"models/{model.name}.sql"] = model_sql(project, model, window)
             models.append({"name": model.name, "config": config})
         names = {f"check_{number}": check for number, check in enumerate(judged)}
@@ -52,7 +53,7 @@ class Oracle:
             raise outcome.exception
         results = {result.node.name: result for result in outcome.result.results}
         broken = {name: r.message for name, r in results.items() if r.status not in ("success", "pass", "fail")}
-        if broken or results.keys() != {*names, *(model.name for model in project.models)}:
+        if broken or results.keys() != {*names, *(only or (model.name for model in project.models))}:
             raise RuntimeError(f"Plain dbt ran {list(results)}, and broke on {broken}.")
         return {
             check: self._db.run(
