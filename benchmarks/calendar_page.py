@@ -18,9 +18,9 @@ from playwright.sync_api import CDPSession, sync_playwright
 
 from metadag.execution.calendar import snapshot
 from metadag.ledger.events import (
-    Event,
+    BuiltBatch,
+    Stamp,
 )
-from metadag.ledger.events import BuiltBatch, Stamp
 from metadag.ledger.state import History
 from metadag.periods import NEVER, Spans
 from metadag.planning.facts import Facts

@@ -28,7 +28,7 @@ def test_both_drivers_end_with_the_same_tasks_rows_and_states(lab):
     lab.source(columns=[{"name": "id", "data_tests": ["unique"]}])
     lab.write("seeds/codes.csv", "id\n1\n2\n3\n4\n")
     lab.batched("good", days_max=3)
-    lab.batched("продажи", ref("good"))
+    lab.batched("child", ref("good"))
     lab.batched("unborn", start_date="2025-01-01")
     lab.batched("bad", columns={"amount": ["not_null"]}, meta={"testing": {"days_max": 1}})
     lab.batched("behind", ref("bad"))
@@ -37,8 +37,8 @@ def test_both_drivers_end_with_the_same_tasks_rows_and_states(lab):
     lab.model("mart", f"select * from {ref('inlined')}", columns={"id": [known]})
 
     def outcome(tasks):
-        states = {model: lab.status(model, "2024-01-05") for model in ("good", "продажи", "bad", "behind")}
-        rows = {model: lab.rows(model) for model in ("good", "продажи", "bad", "mart")}
+        states = {model: lab.status(model, "2024-01-05") for model in ("good", "child", "bad", "behind")}
+        rows = {model: lab.rows(model) for model in ("good", "child", "bad", "mart")}
         lab.db.run("drop schema analytics cascade")
         return [(task["task"], task["batch"], task["state"]) for task in tasks], states, rows
 
@@ -60,6 +60,13 @@ def test_vars_reach_dbt_as_typed_and_the_next_airflow_run_announces_the_days(lab
     assert set(lab.rows("a", "x")) == {("analytics",)}
     assert lab.run("2024-01-05").built == {}
     assert asset_events(lab) == [("metadag://lab/a", [days(1, 4)])]
+
+
+def test_a_model_may_have_a_name_in_any_alphabet(step_lab):
+    step_lab.load(last="2024-01-04")
+    step_lab.batched("продажи")
+    assert metadag(step_lab.folder, "run", *AS_OF).returncode == 0
+    assert step_lab.rows("продажи") == step_lab.source_rows
 
 
 def test_a_node_with_cosmoss_own_arguments_gets_them(step_lab):

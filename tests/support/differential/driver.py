@@ -1,15 +1,11 @@
 """Whole runs through metadag's real steps, with no Airflow. Nothing else in this package calls metadag."""
 
-import time
-import uuid
 from contextlib import ExitStack
 
+from metadag.cli import options
 from metadag.errors import GateError, MetadagError
-from metadag.execution import batches, testing, whole
-from metadag.execution.run import open_run
-from metadag.planning.request import Request, read_conf
-from metadag.project.nodes import Role
 from metadag.warehouse.session import Settings, open_session
+from support import steps
 
 
 class Driver:
@@ -29,34 +25,13 @@ class Driver:
         As in the DAG, a failed batch does not stop the model's other batches, but does stop all that comes after.
         """
         self._session = self._session or self._stack.enter_context(open_session(Settings(self._folder, self._folder)))
-        now = int(time.time())
-        self._request = Request(f"differential/{uuid.uuid4()}", now, now, read_conf(conf))
-        self._batches, self._errors = [], []
-        project, stopped = self._session.project, set()
-        for node in project.in_order(self._task(lambda run: run.selected) or ()):
-            errors_before = len(self._errors)
-            if not any(ancestor.id in stopped for ancestor in project.ancestors(node)):
-                self._build_and_test(node, project.tests_of(node))
-            if len(self._errors) > errors_before:
-                stopped.add(node.id)
-        return self._batches, self._errors
-
-    def _build_and_test(self, node, tests):
-        errors_before = len(self._errors)
-        if node.role is Role.BATCHED:
-            planned = self._task(batches.plan, node, 1024) or []
-            self._shuffle(planned)
-            for batch in planned:
-                self._batches.append(f"{node.name} {batch.label}")
-                self._task(batches.build, node, batch)
-        elif node.is_built:
-            self._task(whole.build, node)
-        if tests and len(self._errors) == errors_before:
-            self._task(testing.run_tests, tests)
-
-    def _task(self, step, *arguments):
         try:
-            return step(open_run(self._session, self._request, self._session.project.nodes), *arguments)
+            ended = steps.in_session(self._session, options.request(conf), self._shuffled)
         except MetadagError as error:
-            self._errors.append((isinstance(error, GateError), str(error)))
-            return None
+            ended = [{"batch": None, "cause": str(error), "error": error}]
+        batches = [f"{task['task'].removesuffix('.run')} {task['batch']}" for task in ended if task["batch"]]
+        return batches, [(isinstance(task["error"], GateError), task["cause"]) for task in ended if task["cause"]]
+
+    def _shuffled(self, batches):
+        self._shuffle(batches)
+        return batches
