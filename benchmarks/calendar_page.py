@@ -21,10 +21,10 @@ from metadag.ledger.events import (
     BuiltBatch,
     Stamp,
 )
-from metadag.ledger.state import History
-from metadag.periods import NEVER, Spans
-from metadag.planning.facts import Facts
+from metadag.ledger.history import History
+from metadag.periods import NO_DAYS, Spans
 from metadag.planning.request import Request, read_conf
+from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
 from metadag.project.nodes import Node, Role
@@ -71,13 +71,13 @@ def generate(index: int) -> tuple[dict[str, Any], float]:
         if rng.random() > 0.002:
             rows = [(start, start + DAY, rng.randrange(10**6))] if rng.random() > 0.02 else []
             days = Spans.between(start, start + DAY)
-            built = BuiltBatch(days=days, rows=rows, code="", saw={}, partial=NEVER, provisional=NEVER)
+            built = BuiltBatch(days=days, rows=rows, code="", saw={}, partial=NO_DAYS, provisional=NO_DAYS)
             run = f"big/scheduled__{datetime.fromtimestamp(start + DAY, UTC).isoformat()}"
             history.apply(built, Stamp(run, start + DAY + rng.randrange(3600)))
     now = START + DAYS * DAY
-    facts = Facts(Project("big", [node]), lambda _: history, Request("big/one", now, now, read_conf({})))
+    state = ProjectState(Project("big", [node]), lambda _: history, Request("big/one", now, now, read_conf({})))
     began = time.process_time()
-    return snapshot(facts, node), time.process_time() - began
+    return snapshot(state, node), time.process_time() - began
 
 
 def timed(label: str, action: Callable[[], object]) -> None:

@@ -11,7 +11,7 @@ from benchmarks.measures import Cost, Row
 from benchmarks.projects import Project
 from benchmarks.sizes import Sizes
 from benchmarks.steps import plan_and_build
-from metadag.periods import NEVER
+from metadag.periods import NO_DAYS
 from metadag.sandbox.postgres import Postgres
 from metadag.warehouse.session import Session, Settings, open_session
 
@@ -44,7 +44,7 @@ def _project(folder: Path, server: Postgres, rows_a_day: int) -> Project:
 
 
 def _batch(session: Session, server: Postgres, checked: bool, conf: dict[str, date]) -> Cost:
-    check = resolve_name(_CHECK) if checked else lambda *_, **__: NEVER
+    check = resolve_name(_CHECK) if checked else lambda *_, **__: NO_DAYS
     with mock.patch(_CHECK, autospec=True, side_effect=check) as called:
         _, cost = plan_and_build(session, session.project.nodes["model.bench.keyed"], server, **conf)
     assert called.called, f"The batch did not call {_CHECK}."

@@ -13,7 +13,7 @@ from benchmarks.measures import Row, cost_of
 from benchmarks.projects import EXAMPLES, PROGRAMS, Warehouse
 from benchmarks.sizes import Sizes
 from benchmarks.steps import new_run
-from metadag.execution import batches, testing, whole
+from metadag.execution import batches, testing, unbatched
 from metadag.execution.run import Run
 from metadag.project.nodes import Node
 from metadag.sandbox.postgres import Postgres
@@ -57,9 +57,9 @@ def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         run = run_of(_SHOP_TODAY)
         for node in project.in_order(n.id for test in tests for id in test.parents for n in _above(run, id)):
             if node.is_built and node is not mart:
-                whole.build(run, node)
-        history = run.facts().due(mart).items[0]
-        rebuilt = cost_of(lambda: run.site.dbt.build_batch(mart, history, True, lambda _: None, False), server)
+                unbatched.build(run, node)
+        history = run.state().due(mart).items[0]
+        rebuilt = cost_of(lambda: run.backend.dbt.build_batch(mart, history, True, lambda _: None, False), server)
         warehouse.run("vacuum analyze")
         assert session.query(f"select count(*) from {mart.table.sql}")[0][0] >= sizes.table_rows
         _build_due(run, mart)
@@ -70,7 +70,7 @@ def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         daily = cost_of(lambda: _build_due(run, mart), server)
         windowed = cost_of(lambda: testing.run_tests(run, tests), server)
         now = dict.fromkeys(tests, run.request.now(mart.batching.calendar))
-        unwindowed = cost_of(lambda: run.site.dbt.test(dict.fromkeys(tests), now), server)
+        unwindowed = cost_of(lambda: run.backend.dbt.test(dict.fromkeys(tests), now), server)
     yield Row(f"A day's tests, {sizes.table_rows:,} rows", windowed, "on the whole table", unwindowed)
     yield Row(f"A day of mart_orders, {sizes.table_rows:,} rows", daily, "rebuilding it", rebuilt)
 

@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 HOUR = 3600
 # Finite, so that calendar arithmetic needs no special case for open ends.
-DAWN = int(datetime(1800, 1, 1, tzinfo=UTC).timestamp())
-DUSK = int(datetime(3000, 1, 1, tzinfo=UTC).timestamp())
+MIN_TIME = int(datetime(1800, 1, 1, tzinfo=UTC).timestamp())
+MAX_TIME = int(datetime(3000, 1, 1, tzinfo=UTC).timestamp())
 
 
 class Spans:
@@ -88,8 +88,8 @@ class Spans:
         return Spans(kept)
 
 
-NEVER = Spans()
-ALWAYS = Spans.between(DAWN, DUSK)
+NO_DAYS = Spans()
+ALL_DAYS = Spans.between(MIN_TIME, MAX_TIME)
 
 
 class Timeline(Generic[T]):
@@ -228,4 +228,4 @@ class Calendar:
 def is_bound(instant: int) -> bool:
     """False for the open ends of time, also after they were stretched or rounded."""
     margin = 50 * 366 * 24 * HOUR
-    return DAWN + margin < instant < DUSK - margin
+    return MIN_TIME + margin < instant < MAX_TIME - margin

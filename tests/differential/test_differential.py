@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from metadag.periods import NEVER
+from metadag.periods import NO_DAYS
 from metadag.planning import assertions, changes
 from metadag.warehouse.columns import TimeColumn
 from support.differential.history import History
@@ -33,7 +33,7 @@ def test_a_history_ends_as_plain_dbt_would_leave_it(seed, tmp_path, db):
 
 
 def overwritten_days_are_not_built_again(monkeypatch):
-    monkeypatch.setattr(changes, "overwritten", lambda *_: NEVER)
+    monkeypatch.setattr(changes, "overwritten", lambda *_: NO_DAYS)
 
 
 def a_rebuilt_table_is_tested_on_its_new_days_only(monkeypatch):

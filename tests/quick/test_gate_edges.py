@@ -83,14 +83,14 @@ def render(project, folder):
     )
 
 
-def duty(task):
-    return task.partial_kwargs["duty"] if task.is_mapped else getattr(task, "duty", None)
+def spec(task):
+    return task.partial_kwargs["spec"] if task.is_mapped else getattr(task, "spec", None)
 
 
 def tasks_that_test(dag, project, test):
     """By the rule that the operators follow when they run."""
     for task in dag.tasks:
-        its = duty(task)
+        its = spec(task)
         if not its or not (its.step.then_test or type(task).__name__ == "MetaTestOperator"):
             continue
         if its.step.test == test or (
@@ -107,8 +107,8 @@ def test_each_test_runs_once_after_what_it_reads_and_before_whoever_waits(seed, 
     above = {task.task_id: reach(task.task_id, lambda id: dag.get_task(id).upstream_task_ids) for task in dag.tasks}
     builders = {id: set() for id in project.nodes}
     for task in dag.tasks:
-        if duty(task) and type(task).__name__ != "MetaTestOperator":
-            builders[duty(task).step.node].add(task.task_id)
+        if spec(task) and type(task).__name__ != "MetaTestOperator":
+            builders[spec(task).step.node].add(task.task_id)
 
     for id, tasks in builders.items():
         for ancestor in reach(id, project.parents):

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from metadag.periods import NEVER, Spans
+from metadag.periods import NO_DAYS, Spans
 from metadag.planning import assertions, planner
-from metadag.planning.facts import Facts, onwards
 from metadag.planning.request import Conf, Request
+from metadag.planning.state import ProjectState, onwards
 from metadag.project.graph import Project
 from metadag.project.meta import Testing as Window
 from metadag.project.nodes import Assertion, Kind, Role
@@ -106,7 +106,7 @@ def holds_bad_rows(world):
     return any(row.bad for rows in world.tables.values() for row in rows)
 
 
-def may_be_rebuilt(world, facts):
+def may_be_rebuilt(world, state):
     """The lookback, today, empty days, and whatever reads those that can have changed."""
     changed, allowed = {}, {}
     for node in world.project.nodes.values():
@@ -116,10 +116,10 @@ def may_be_rebuilt(world, facts):
             days = calendar.widen(days, meta.reads_days_after, meta.reads_days_before)
             days |= Spans.between(calendar.floor(world.clock - meta.reads_days_after * DAY), world.clock + 40 * DAY)
             if meta.lookback:
-                days |= Spans.between(calendar.shift(facts.due_end(node), -meta.lookback - 1), facts.due_end(node))
-            days = (onwards(days) if meta.ordered else days) & facts.due(node)
+                days |= Spans.between(calendar.shift(state.due_end(node), -meta.lookback - 1), state.due_end(node))
+            days = (onwards(days) if meta.ordered else days) & state.due(node)
             filled = Spans((row.start, row.end) for row in world.tables.get(node.id, ()))
-            allowed[node.id] = days | (facts.due(node) - filled)
+            allowed[node.id] = days | (state.due(node) - filled)
         changed[node.id] = days
     return allowed
 
@@ -143,16 +143,16 @@ def assert_heals(world):
     assert world.run() == [], NOT_HEALED
 
     request = Request("oracle", world.clock, world.clock, Conf())
-    facts = Facts(world.project, lambda node: world.read([node.key])[node.key], request)
-    for name, expected in world.from_scratch(facts.due).items():
-        found = world.tables.get(name, expected if not facts.exists(world.project.nodes[name]) else None)
+    state = ProjectState(world.project, lambda node: world.read([node.key])[node.key], request)
+    for name, expected in world.from_scratch(state.due).items():
+        found = world.tables.get(name, expected if not state.exists(world.project.nodes[name]) else None)
         assert found == expected, f"{WRONG_ROWS}: {name}"
     for node in world.project.nodes.values():
-        assert node.role is not Role.BATCHED or not facts.due(node) - facts.built(node), f"{node.id} has holes"
+        assert node.role is not Role.BATCHED or not state.due(node) - state.built(node), f"{node.id} has holes"
 
     world.builds.clear()
     assert world.run() == []
-    allowed = may_be_rebuilt(world, facts)
+    allowed = may_be_rebuilt(world, state)
     assert [(name, days) for name, days in world.builds if days - allowed[name]] == [], NEEDLESS_BUILD
 
 
@@ -164,18 +164,18 @@ def test_one_routine_run_heals_any_history(seed):
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "complaint"),
     [
-        (Facts, "stale", lambda *_, **__: NEVER, WRONG_ROWS),
-        (Facts, "_overtaken", lambda *_: NEVER, WRONG_ROWS),
+        (ProjectState, "stale", lambda *_, **__: NO_DAYS, WRONG_ROWS),
+        (ProjectState, "_overtaken", lambda *_: NO_DAYS, WRONG_ROWS),
         (
-            Facts,
+            ProjectState,
             "shown",
             lambda self, node: self._find_shown(node) if node.is_origin else self.visible(node),
             WRONG_ROWS,
         ),
-        (assertions, "untested", lambda *_: NEVER, READ_UNTESTED),
-        (assertions, "failed", lambda *_: NEVER, READ_UNTESTED),
-        (assertions, "to_rebuild", lambda *_: NEVER, NOT_HEALED),
-        (planner, "_recent", lambda facts, node, _: facts.due(node), NEEDLESS_BUILD),
+        (assertions, "untested", lambda *_: NO_DAYS, READ_UNTESTED),
+        (assertions, "failed", lambda *_: NO_DAYS, READ_UNTESTED),
+        (assertions, "to_rebuild", lambda *_: NO_DAYS, NOT_HEALED),
+        (planner, "_recent", lambda state, node, _: state.due(node), NEEDLESS_BUILD),
     ],
 )
 def test_a_planted_bug_is_caught_by_the_check_that_it_breaks(monkeypatch, owner, name, bug, complaint):

@@ -56,9 +56,9 @@ def again(load, *arguments):
 
 
 def described(task):
-    duty = task.partial_kwargs["duty"] if task.is_mapped else task.duty
-    arguments = {key: value for key, value in duty.arguments.items() if key != "profile_config"}
-    return task.task_type, task.pool, task.owner, task.outlets, repr(duty), duty.scope, repr(sorted(arguments.items()))
+    spec = task.partial_kwargs["spec"] if task.is_mapped else task.spec
+    arguments = {key: value for key, value in spec.arguments.items() if key != "profile_config"}
+    return task.task_type, task.pool, task.owner, task.outlets, repr(spec), spec.scope, repr(sorted(arguments.items()))
 
 
 @pytest.mark.parametrize(
@@ -118,11 +118,11 @@ def test_another_dag_in_the_file_makes_nothing(load):
 
 
 def test_a_changed_manifest_or_selection_is_never_served_from_old_recipes(load):
-    assert again(load, PLAIN, "b_run").get_task("b_run").duty.scope.nodes == {"model.p.a", "model.p.b", "model.p.c"}
+    assert again(load, PLAIN, "b_run").get_task("b_run").spec.scope.nodes == {"model.p.a", "model.p.b", "model.p.c"}
     load.write_manifest(node("e"))
-    assert "model.p.e" in load(PLAIN, "b_run").get_task("b_run").duty.scope.nodes
+    assert "model.p.e" in load(PLAIN, "b_run").get_task("b_run").spec.scope.nodes
     narrow = "dag = MetaDag(dag_id='d', **config, render_config=RenderConfig(select=['b']))"
-    assert load(narrow, "b_run").get_task("b_run").duty.scope.nodes == {"model.p.b"}
+    assert load(narrow, "b_run").get_task("b_run").spec.scope.nodes == {"model.p.b"}
 
 
 def test_an_edited_naming_function_is_never_served_from_old_recipes(load):
@@ -131,7 +131,7 @@ def test_an_edited_naming_function_is_never_served_from_old_recipes(load):
         return f"dag = MetaDag(dag_id='d', **config, render_config=RenderConfig({naming}))"
 
     assert again(load, named(b="x", c="y"), "x").task_ids == ["x"]
-    assert load(named(b="y", c="x"), "x").get_task("x").duty.step.node == "model.p.c"
+    assert load(named(b="y", c="x"), "x").get_task("x").spec.step.node == "model.p.c"
 
 
 def test_a_task_of_build_dags_is_made_alone_too(load):

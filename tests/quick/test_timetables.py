@@ -22,9 +22,9 @@ from dateutil.relativedelta import relativedelta
 from metadag.airflow.conf import read_request
 from metadag.errors import InputError
 from metadag.execution.selection import check_request
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.planning import planner
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from support.lab import captured_log
 from support.world import batched
@@ -88,9 +88,9 @@ def posted(dag, **body):
 def planned(request, zone="UTC"):
     """What the run builds of a model that starts in 2024 and has nothing yet."""
     model = batched("a", [], start_date="2024-01-01", days_max=1000, timezone=zone)
-    facts = Facts(Project("p", [model]), lambda _: History(), request)
-    check_request(facts, [model])
-    return [model.batching.calendar.label(batch) for batch in planner.plan(facts, model).batches]
+    state = ProjectState(Project("p", [model]), lambda _: History(), request)
+    check_request(state, [model])
+    return [model.batching.calendar.label(batch) for batch in planner.plan(state, model).batches]
 
 
 @pytest.mark.parametrize("schedule", ["@daily", "30 23 * * *", timedelta(days=1)])

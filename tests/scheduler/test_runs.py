@@ -244,3 +244,11 @@ def test_a_failed_day_blocks_through_catchup_until_its_source_is_mended(airflow,
     healed = airflow.run(lab, as_of="2024-01-05")
     assert (healed.state, healed.built) == ("success", {"a": [days(2)], "b": [days(2, 4)]})
     assert lab.rows("b") == lab.source_rows[:4]
+
+
+def test_a_batched_model_may_have_a_name_in_any_alphabet(airflow, lab):
+    lab.batched("продажи")
+    lab.load(last="2024-01-02")
+    airflow.deploy(lab)
+    assert airflow.run(lab, as_of="2024-01-03").built == {"продажи": [days(1, 2)]}
+    assert lab.rows("продажи") == lab.source_rows

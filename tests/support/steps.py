@@ -44,6 +44,6 @@ def in_session(session, request, shuffle=list):
     apart = StepGraph(session.project).tests_apart
 
     def do(step, batch):
-        return execute(Run(opened.project, opened.site, request, opened.selected, apart), step, batch)
+        return execute(Run(opened.project, opened.backend, request, opened.selected, apart), step, batch)
 
     return list(tasks(opened.project, opened.selected, do, shuffle))

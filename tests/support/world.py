@@ -6,14 +6,14 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 
 from metadag.errors import GateError, WarehouseError
+from metadag.execution.backend import Backend
 from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
-from metadag.execution.site import Site
 from metadag.ledger.events import Scan, read_event, write_event
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.ledger.summary import read_summary, summarise
-from metadag.periods import ALWAYS, Spans
+from metadag.periods import ALL_DAYS, Spans
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality, Testing, Watch
@@ -79,7 +79,7 @@ def random_project(rng):
 
 
 class World:
-    """It is the ledger, the tables and dbt of a `Site`. Rows are digests of all that they were computed from."""
+    """It is the ledger, the tables and dbt of a `Backend`. Rows are digests of all that they were computed from."""
 
     def __init__(self, project, rng, days=90):
         self.project, self.rng = project, rng
@@ -149,13 +149,13 @@ class World:
     def kinds(self, nodes):
         return ["table" if node.id in self.tables else None for node in nodes]
 
-    def count_rows(self, node, days=ALWAYS):
+    def count_rows(self, node, days=ALL_DAYS):
         return {row.start: 1 for row in within(self.tables[node.id], days)}
 
-    def has_rows(self, node, days=ALWAYS):
+    def has_rows(self, node, days=ALL_DAYS):
         return bool(self.count_rows(node, days))
 
-    def look(self, source, last, clock):
+    def scan_source(self, source, last, clock):
         new = self.loads[int(last.mark) :] if last else []
         return Scan(mark=str(len(self.loads))), self.project.calendar(source).widen(Spans((at, at + 1) for at in new))
 
@@ -185,7 +185,7 @@ class World:
     def build(self, node, full_refresh=False):
         self._may_crash()
         self.tables[node.id] = self._input(node, self.tables)
-        self._assert_tested(node, ALWAYS)
+        self._assert_tested(node, ALL_DAYS)
 
     def build_batch(self, node, window, full_refresh, notice, search):
         self._may_crash()
@@ -214,7 +214,7 @@ class World:
         self._may_crash()
         outcomes = {}
         for test, window in windows.items():
-            rows = within(self.rows(self.project.nodes[test.attached]), window or ALWAYS)
+            rows = within(self.rows(self.project.nodes[test.attached]), window or ALL_DAYS)
             self.passed |= {(test.id, row) for row in rows if not row.bad}
             bad = {row for row in rows if row.bad}
             outcomes[test.id] = Outcome("fail" if bad else "pass", fails_on=lambda days, _, bad=bad: within(bad, days))
@@ -226,12 +226,12 @@ class World:
         """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
         self.runs += 1
         request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
-        site = Site(self, self, self, lambda *_: nullcontext())
+        backend = Backend(self, self, self, lambda *_: nullcontext())
         selected = frozenset(selected or self.project.nodes)
         limit, failures = most_tasks or self.rng.choice([2, 1024]), []
 
         def do(step, batch):
-            run = Run(self.project, site, request, selected, most_tasks=limit)
+            run = Run(self.project, backend, request, selected, most_tasks=limit)
             return execute(run, step, batch and Batch.model_validate(batch.to_json()))
 
         for ended in steps.tasks(self.project, selected, do, lambda planned: self.rng.sample(planned, len(planned))):

@@ -22,8 +22,8 @@ NO_BUILDS = base64.b64encode(zlib.compress(json.dumps({"rows": []}).encode())).d
 def model(name, *ranges, grain="day", unit=DAY):
     """Each range is `(start, end, state, *flags)`, in units since 2024."""
     spans = [[START + start * unit, START + end * unit, state, flags, None] for start, end, state, *flags in ranges]
-    facts = {"batched": True, "depth": 0, "grain": grain, "timezone": "UTC", "at": START, "builds": NO_BUILDS}
-    return {"id": name, "model": name, "ranges": spans, **facts}
+    state = {"batched": True, "depth": 0, "grain": grain, "timezone": "UTC", "at": START, "builds": NO_BUILDS}
+    return {"id": name, "model": name, "ranges": spans, **state}
 
 
 def show(page, *models):

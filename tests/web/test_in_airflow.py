@@ -26,7 +26,7 @@ class PerDag(SimpleAuthManager):
 
 
 @dataclass
-class Site:
+class Backend:
     scheduler: Scheduler
     lab: Lab
     first_run: str
@@ -47,7 +47,7 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def site(postgres, tmp_path_factory):
+def backend(postgres, tmp_path_factory):
     """Ten days passed. Then a run for the sixth met a duplicate, and the tasks below it did not run."""
     folder = tmp_path_factory.mktemp("calendar")
     Database(postgres, "postgres").run("create database calendar")
@@ -68,15 +68,15 @@ def site(postgres, tmp_path_factory):
         ended = made.wait(lab, second)
         assert ended.failed == ["clean.test"]
         assert ended.states["report_run"] == "upstream_failed"
-        yield Site(made, lab, first, second)
+        yield Backend(made, lab, first, second)
 
 
-def test_shows_each_days_state_and_loads_nothing_from_outside(site, page):
+def test_shows_each_days_state_and_loads_nothing_from_outside(backend, page):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    page.goto(site.url)
+    page.goto(backend.url)
     page.locator("input[name=username]").fill("viewer")
-    page.locator("input[name=password]").fill(site.scheduler.airflow.passwords["viewer"])
+    page.locator("input[name=password]").fill(backend.scheduler.airflow.passwords["viewer"])
     page.locator("button[type=submit]").click()
 
     page.get_by_role("link", name="Days").click()
@@ -89,12 +89,12 @@ def test_shows_each_days_state_and_loads_nothing_from_outside(site, page):
         "2024-01-06: failed",
         "2024-01-07 to 2024-01-10: passed",
     ]
-    assert f"{site.url}/metadag/dags/{site.lab.dag_id}" in asked
-    assert [url for url in asked if not url.startswith((site.url, "data:", "blob:"))] == []
+    assert f"{backend.url}/metadag/dags/{backend.lab.dag_id}" in asked
+    assert [url for url in asked if not url.startswith((backend.url, "data:", "blob:"))] == []
 
 
-def test_models_that_did_not_run_behind_a_failure_show_as_blocked(site, page):
-    calendar = site.open(page)
+def test_models_that_did_not_run_behind_a_failure_show_as_blocked(backend, page):
+    calendar = backend.open(page)
 
     for model in (MARKUP, "report"):
         assert "2024-01-06: blocked" in calendar.days(model)
@@ -104,67 +104,67 @@ def test_models_that_did_not_run_behind_a_failure_show_as_blocked(site, page):
     assert calendar.frame.locator("u").count() == 0
 
 
-def test_a_day_gives_its_rows_its_test_and_a_link_to_its_run(site, page):
-    calendar = site.open(page, framed=True)
+def test_a_day_gives_its_rows_its_test_and_a_link_to_its_run(backend, page):
+    calendar = backend.open(page, framed=True)
 
     calendar.choose("clean", 5)
     expect(calendar.fact("Rows")).to_have_text("1")
-    expect(calendar.fact("By run")).to_have_text(site.first_run)
+    expect(calendar.fact("By run")).to_have_text(backend.first_run)
     calendar.choose("clean", 6)
     expect(calendar.fact("Rows")).to_have_text("2")
     expect(calendar.details).to_contain_text("The test unique_clean_id failed")
     calendar.fact("By run").get_by_role("link").click()
 
-    expect(page.get_by_role("heading", name=site.failed_run)).to_be_visible()
-    assert unquote(page.url) == f"{site.url}/dags/{site.lab.dag_id}/runs/{site.failed_run}"
+    expect(page.get_by_role("heading", name=backend.failed_run)).to_be_visible()
+    assert unquote(page.url) == f"{backend.url}/dags/{backend.lab.dag_id}/runs/{backend.failed_run}"
 
 
-def test_follows_airflows_theme(site, page):
+def test_follows_airflows_theme(backend, page):
     page.add_init_script("localStorage.setItem('theme', 'dark')")
 
-    body = site.open(page, framed=True).frame.locator("body")
+    body = backend.open(page, framed=True).frame.locator("body")
 
     expect(body).to_have_css("background-color", "rgb(15, 22, 38)")
 
 
-def data_paths(site):
-    dag = f"/metadag/dags/{site.lab.dag_id}"
+def data_paths(backend):
+    dag = f"/metadag/dags/{backend.lab.dag_id}"
     return [dag, f"{dag}/builds?task=clean.test&model=model.lab.clean"]
 
 
-def test_refuses_everything_without_a_login(site):
-    for path in ("/metadag/", "/metadag/dags", *data_paths(site)):
-        assert httpx.get(site.url + path, timeout=60, trust_env=False).status_code == 401
+def test_refuses_everything_without_a_login(backend):
+    for path in ("/metadag/", "/metadag/dags", *data_paths(backend)):
+        assert httpx.get(backend.url + path, timeout=60, trust_env=False).status_code == 401
 
 
-def test_shows_a_dag_only_to_those_who_may_read_it(site, page):
-    for user, status, listed in (("viewer", 200, [site.lab.dag_id]), ("outsider", 403, [])):
-        with site.scheduler.airflow.client(user) as api:
-            assert api.get(f"{site.url}/metadag/dags").json() == listed
-            for path in data_paths(site):
-                assert api.get(site.url + path).status_code == status
+def test_shows_a_dag_only_to_those_who_may_read_it(backend, page):
+    for user, status, listed in (("viewer", 200, [backend.lab.dag_id]), ("outsider", 403, [])):
+        with backend.scheduler.airflow.client(user) as api:
+            assert api.get(f"{backend.url}/metadag/dags").json() == listed
+            for path in data_paths(backend):
+                assert api.get(backend.url + path).status_code == status
 
-    site.open(page, "outsider")
+    backend.open(page, "outsider")
 
     expect(page.locator("#notice")).to_contain_text("Airflow does not let you")
     assert page.locator(".row").count() == 0
 
 
-def test_a_viewer_cannot_trigger(site, page):
-    calendar, before = site.open(page, "viewer"), site.scheduler.runs(site.lab)
+def test_a_viewer_cannot_trigger(backend, page):
+    calendar, before = backend.open(page, "viewer"), backend.scheduler.runs(backend.lab)
 
     calendar.choose("clean", 6)
     calendar.frame.get_by_role("button", name="Trigger a run").click()
 
     expect(calendar.frame.locator("#outcome")).to_have_text("Airflow does not let you do this.")
-    assert site.scheduler.runs(site.lab) == before
+    assert backend.scheduler.runs(backend.lab) == before
 
 
-def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(site, page):
-    scheduler, lab = site.scheduler, site.lab
+def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(backend, page):
+    scheduler, lab = backend.scheduler, backend.lab
     lab.db.run("delete from raw.events where id = 6")
     lab.load("2024-01-06", "2024-01-06")
-    calendar = site.open(page)
+    calendar = backend.open(page)
 
     calendar.choose("clean", 7, 5)
     expect(calendar.frame.get_by_label("start_date")).to_have_value("2024-01-05")
@@ -181,7 +181,7 @@ def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(site, page):
     assert {entry["run_id"] for entry in kept["xcom_entries"]} == {run}
 
 
-def test_models_that_a_run_left_out_show_what_it_made_stale(site, page):
-    site.scheduler.run(site.lab, date="2024-01-02", select="clean")
+def test_models_that_a_run_left_out_show_what_it_made_stale(backend, page):
+    backend.scheduler.run(backend.lab, date="2024-01-02", select="clean")
 
-    assert "2024-01-02: stale" in site.open(page).days(MARKUP)
+    assert "2024-01-02: stale" in backend.open(page).days(MARKUP)

@@ -10,8 +10,8 @@ from cosmos.constants import SourceRenderingBehavior, TestBehavior
 
 from metadag.airflow import airflow_private, cosmos_private, operators
 from metadag.airflow.cosmos_private import DbtNode
-from metadag.airflow.duties import Duty, Scope
-from metadag.airflow.recipes import Maker, Recipe
+from metadag.airflow.recipes import Recipe, TaskFactory
+from metadag.airflow.task_spec import Scope, TaskSpec
 from metadag.airflow.trigger_rules import AskedRule
 from metadag.planning.steps import Action, Shape, Step, StepGraph
 from metadag.planning.task_ids import legal_id, task_name
@@ -41,7 +41,7 @@ class Offer:
 
 @dataclass
 class Layout:
-    maker: Maker
+    factory: TaskFactory
     group: Any
     project: Project
     offers: dict[str, Offer]
@@ -54,7 +54,7 @@ class Layout:
     """Tasks that were made before the rest, by id."""
 
     def __post_init__(self) -> None:
-        self.dag, self.render = self.maker.dag, self.maker.render
+        self.dag, self.render = self.factory.dag, self.factory.render
         self.graph = StepGraph(self.project, self._shape())
         self.tasks: dict[Step, Any] = {}
         self.handles: dict[str, Any] = {}
@@ -68,7 +68,7 @@ class Layout:
     def _shape(self) -> Shape:
         """What Cosmos's options, and its own tasks for seeds and sources, mean for the graph."""
         render, offers, nodes = self.render, self.offers, self.project.in_order(self.offers)
-        stock = {n.id: self.maker.stock(offers[n.id].node, False) for n in nodes if n.resource in ("seed", "source")}
+        stock = {n.id: self.factory.stock(offers[n.id].node, False) for n in nodes if n.resource in ("seed", "source")}
         sources = [node for node in nodes if node.role is Role.SOURCE and render.source_pruning]
         unread = {node.id for node in sources if not any(child.id in offers for child in self.project.children(node))}
         return Shape(
@@ -97,57 +97,59 @@ class Layout:
     def _task(self, step: Step) -> Any:
         name = task_name(self.graph, step)
         if step.test or not step.node:
-            duty = Duty(self._scope, step, announces=self.render.emit_datasets and bool(step.node))
-            return self._make(Recipe(operators.MetaTestOperator, self.listed[step.test or ""], duty), name, self.group)
+            spec = TaskSpec(self._scope, step, announces=self.render.emit_datasets and bool(step.node))
+            return self._make(Recipe(operators.MetaTestOperator, self.listed[step.test or ""], spec), name, self.group)
         node = self.project.nodes[step.node]
         is_batched, is_grouped = bool(node.incrementality), node.id in self.graph.groups
         if step.action is Action.WAIT:
-            duty = Duty(self._scope, step, is_batched, schedule=self.elsewhere[node.id])
-            return self._make(Recipe(operators.MetaWaitSensor, self.listed[node.id], duty), name, self.group)
+            spec = TaskSpec(self._scope, step, is_batched, schedule=self.elsewhere[node.id])
+            return self._make(Recipe(operators.MetaWaitSensor, self.listed[node.id], spec), name, self.group)
         offer = self.offers[node.id]
         if step.action is Action.FOREIGN:
             return offer.custom
         group = self._group(node, offer) if is_grouped else offer.group
         is_last = step.then_test or step.action is Action.TEST
-        duty = Duty(self._scope, step, is_batched, announces=self.render.emit_datasets and is_last and node.is_built)
+        spec = TaskSpec(
+            self._scope, step, is_batched, announces=self.render.emit_datasets and is_last and node.is_built
+        )
         if step.action is Action.TEST:
             ids = [test.id for test in self.project.tests_of(node) if test.id not in self._scope.tests_apart]
             tests = [self.listed[id] for id in ids if id in self.listed]
             overrides = {key: value for test in tests for key, value in cosmos_private.operator_kwargs(test).items()}
-            recipe = Recipe(operators.MetaTestOperator, offer.node, duty, overrides=overrides, maturity=node.maturity)
+            recipe = Recipe(operators.MetaTestOperator, offer.node, spec, overrides=overrides, maturity=node.maturity)
             return self._make(recipe, name, group, tests)
         if is_batched:
             pair = (airflow_private.full_id(group, "plan"), airflow_private.full_id(group, "run"))
             is_plan = step.action is Action.PLAN
             kind = operators.MetaPlanOperator if is_plan else operators.MetaBatchOperator
             most = None if is_plan else node.batching.most_at_once
-            return self._make(Recipe(kind, offer.node, duty, True, {}, node.maturity, most, pair), name, group)
+            return self._make(Recipe(kind, offer.node, spec, True, {}, node.maturity, most, pair), name, group)
         # The user's options may give a node's own task another name.
-        stock = self.maker.stock(offer.node, is_grouped)
+        stock = self.factory.stock(offer.node, is_grouped)
         name = f"{offer.node.name}_freshness" if offer.custom else stock.id
         if step.action is Action.NOTHING:
             return self._empty(
                 name, node, group, **(stock.arguments if stock.is_empty and node.role is not Role.SOURCE else {})
             )
         if step.action is Action.FRESHNESS:
-            return self._make(Recipe(operators.MetaFreshnessOperator, offer.node, duty, is_grouped), name, group)
-        recipe = Recipe(_BUILDERS[node.resource], offer.node, duty, is_grouped, {}, node.maturity, most_active=1)
+            return self._make(Recipe(operators.MetaFreshnessOperator, offer.node, spec, is_grouped), name, group)
+        recipe = Recipe(_BUILDERS[node.resource], offer.node, spec, is_grouped, {}, node.maturity, most_active=1)
         return self._make(recipe, name, group)
 
     def _make(self, recipe: Recipe, name: str, group: Any, tests: Iterable[DbtNode] = ()) -> Any:
         # A sensor only waits for its node, whose own rule belongs to the DAG that builds it.
         own = None if recipe.operator is operators.MetaWaitSensor else recipe.node
-        asked = self.maker.asked_rule(group, own, tests)
+        asked = self.factory.asked_rule(group, own, tests)
         name = self._legal(name, recipe.node.unique_id, group)
         if task := self.early.get(airflow_private.full_id(group, name)):
             airflow_private.restore(task, group)
         else:
-            task = self.maker.make(recipe, name, group)
+            task = self.factory.make(recipe, name, group)
         self.recipes[task.task_id], self._asked_rules[task.task_id] = recipe, asked
         return task
 
     def _empty(self, name: str, node: Node, group: Any, **arguments: Any) -> Any:
-        asked = self.maker.asked_rule(group, self.offers[node.id].node)
+        asked = self.factory.asked_rule(group, self.offers[node.id].node)
         task = EmptyOperator(task_id=self._legal(name, node.id, group), dag=self.dag, task_group=group, **arguments)
         self._asked_rules[task.task_id] = asked
         return task

@@ -13,10 +13,10 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from metadag.airflow import cosmos_private, schedules
 from metadag.airflow.airflow_private import SavesFieldsAfterRunning
-from metadag.airflow.duties import Duty
-from metadag.airflow.opening import open_task
-from metadag.airflow.partial import all_tasks
 from metadag.airflow.published import publishing
+from metadag.airflow.single_task_import import all_tasks
+from metadag.airflow.task_context import open_task
+from metadag.airflow.task_spec import TaskSpec
 from metadag.errors import GateError, InputError, MetadagError
 from metadag.execution import testing, waiting
 from metadag.execution.batches import Batch
@@ -47,15 +47,15 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
     stock: Any = None
     _is_working = False
 
-    def __init__(self, *, duty: Duty, **kwargs: Any) -> None:
+    def __init__(self, *, spec: TaskSpec, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.__dict__.update(duty.arguments, duty=duty)
+        self.__dict__.update(spec.arguments, spec=spec)
 
     def perform(self, run: Run, context: Any) -> Any:
         """Does the task's step. Returns its XCom."""
-        step = self.duty.step
+        step = self.spec.step
         execute(run, step)
-        if self.duty.announces:
+        if self.spec.announces:
             # Whichever of a model's test tasks finishes last sends its asset event.
             nodes = run.project.subjects(run.project.tests[step.test]) if step.test else [run.project.nodes[step.node]]
             for node in (node for node in nodes if node.id in run.selected):
@@ -69,23 +69,23 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
 
     def make_stock(self, context: Any) -> Any:
         """The operator that Cosmos would have run in this task's place."""
-        given = {name: self.__dict__[name] for name in (*self.duty.arguments, *_TEMPLATED) if name in self.__dict__}
+        given = {name: self.__dict__[name] for name in (*self.spec.arguments, *_TEMPLATED) if name in self.__dict__}
         # No template field, since every task has one and Airflow is slow to serialize those.
         given["install_deps"] = self.render_template(given.get("install_deps", True), context)
         return cosmos_private.operator(self.stands_for, self.task_id, given)
 
     def work(self, context: Any) -> Any:
-        self.stock, id = self.make_stock(context), self.duty.step.node
+        self.stock, id = self.make_stock(context), self.spec.step.node
         context.update(cosmos_private.added_context(self.stock))
         self._is_working = True
         try:
-            with open_task(self.duty, self.stock, context) as run:
+            with open_task(self.spec, self.stock, context) as run:
                 if run is None:
                     log.debug("This run does not select %s.", id)
                     return self.passed_over()
                 run.open_as = partial(self._open_as, context)
                 node = run.project.nodes[id] if id and id in run.selected else None
-                with publishing(run, node, context, self.duty.scope.nodes):
+                with publishing(run, node, context, self.spec.scope.nodes):
                     result = self.perform(run, context)
                 if run.warnings and (callback := self.on_warning_callback):
                     callback({**context, "test_names": list(run.warnings), "test_results": list(run.warnings.values())})
@@ -109,21 +109,21 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
     def _open_as(self, context: Any, run: Run, step: Step) -> Iterator[Run]:
         """The run as the task would open it that builds or tests the step's node."""
         tasks = [task for task in all_tasks(context["dag"]) if isinstance(task, StepOperator) and task.does(run, step)]
-        own = self.duty.arguments
-        if not tasks or all(tasks[0].duty.arguments.get(name) == own.get(name) for name in _SETTINGS):
+        own = self.spec.arguments
+        if not tasks or all(tasks[0].spec.arguments.get(name) == own.get(name) for name in _SETTINGS):
             yield replace(run, recreates=False, only_if_changed=False)
             return
         other = copy.copy(tasks[0])
-        given = {name: copy.deepcopy(value) for name, value in other.duty.arguments.items() if name in _TEMPLATED}
+        given = {name: copy.deepcopy(value) for name, value in other.spec.arguments.items() if name in _TEMPLATED}
         other.__dict__.update(self.render_template(given, context))
         # A restored view's task may not be selected.
-        with open_task(other.duty, other.make_stock(context), context, even_unselected=True) as its_run:
+        with open_task(other.spec, other.make_stock(context), context, even_unselected=True) as its_run:
             assert its_run
             yield replace(its_run, open_as=run.open_as, attempts=run.attempts, warnings=run.warnings, recreates=False)
 
     def does(self, run: Run, step: Step) -> bool:
         """Whether this task builds the step's node, or runs its test."""
-        own = self.duty.step
+        own = self.spec.step
         if step.test and own.node == step.node:
             return any(test.id == step.test for test in tests_run_by(run.project, own, run.tests_apart))
         return own.node == step.node and own.action is Action.BUILD
@@ -155,19 +155,19 @@ class MetaPlanOperator(StepOperator):
     ui_color, ui_fgcolor = "#DBCDF6", "#000"
 
     def perform(self, run: Run, context: Any) -> list[dict[str, Any]]:
-        return [batch.to_json() for batch in execute(run, self.duty.step)]
+        return [batch.to_json() for batch in execute(run, self.spec.step)]
 
     def passed_over(self) -> list[Any]:
         return []
 
 
 class MetaBatchOperator(StepOperator):
-    def __init__(self, *, duty: Duty, batch: dict[str, Any], **kwargs: Any) -> None:
-        super().__init__(duty=duty, **kwargs)
+    def __init__(self, *, spec: TaskSpec, batch: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(spec=spec, **kwargs)
         self.batch = batch
 
     def perform(self, run: Run, context: Any) -> None:
-        execute(run, self.duty.step, Batch.model_validate(self.batch))
+        execute(run, self.spec.step, Batch.model_validate(self.batch))
 
 
 class MetaTestOperator(StepOperator):
@@ -192,5 +192,5 @@ class MetaWaitSensor(BaseSensorOperator, StepOperator):
         return True
 
     def perform(self, run: Run, context: Any) -> bool:
-        deadline, horizon = schedules.patience(context["dag"], self.duty.schedule, run.request.asked_at)
-        return waiting.is_over(run, run.project.nodes[self.duty.step.node], horizon, deadline)
+        deadline, horizon = schedules.patience(context["dag"], self.spec.schedule, run.request.asked_at)
+        return waiting.is_over(run, run.project.nodes[self.spec.step.node], horizon, deadline)

@@ -10,7 +10,7 @@ from cosmos.constants import SourceRenderingBehavior
 
 from metadag.airflow import cosmos_private, operators
 from metadag.airflow.cosmos_private import DbtNode
-from metadag.airflow.duties import Duty
+from metadag.airflow.task_spec import TaskSpec
 from metadag.airflow.trigger_rules import AskedRule
 from metadag.errors import InputError
 
@@ -22,7 +22,7 @@ _SENSOR_ARGUMENTS = frozenset(inspect.signature(BaseSensorOperator.__init__).par
 class Recipe:
     operator: type[operators.StepOperator]
     node: DbtNode
-    duty: Duty
+    spec: TaskSpec
     grouped: bool = False
     overrides: dict[str, Any] = field(default_factory=dict)
     """For a test task, the `meta.cosmos.operator_kwargs` of its tests."""
@@ -33,7 +33,7 @@ class Recipe:
 
 
 @dataclass
-class Maker:
+class TaskFactory:
     dag: Any
     task_args: dict[str, Any]
     render: Any
@@ -77,7 +77,7 @@ class Maker:
         # Cosmos also takes its arguments from the DAG's and the group's default_args.
         given = {**self.dag.default_args, **group.default_args, **arguments}
         dbt = {key: value for key, value in given.items() if key in cosmos_private.OPERATOR_ARGUMENTS}
-        if recipe.duty.batched and kind is not operators.MetaWaitSensor and dbt.get("full_refresh"):
+        if recipe.spec.batched and kind is not operators.MetaWaitSensor and dbt.get("full_refresh"):
             raise InputError(
                 f"The operator argument full_refresh would make each batch of {recipe.node.name} erase the others. "
                 "Remove it, and trigger a run with the conf full_refresh instead."
@@ -85,7 +85,7 @@ class Maker:
         if recipe.most_active:
             limits = (recipe.most_active, given.get("max_active_tis_per_dag"))
             airflow["max_active_tis_per_dag"] = min(filter(None, limits))
-        airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "duty": replace(recipe.duty, arguments=dbt)}
+        airflow |= {"task_id": name, "dag": self.dag, "task_group": group, "spec": replace(recipe.spec, arguments=dbt)}
         if kind is operators.MetaBatchOperator:
             airflow |= {"trigger_rule": "all_success", "map_index_template": "{{ task.batch.label }}"}
             return kind.partial(**airflow).expand(batch=self.dag.get_task(recipe.pair[0]).output)
@@ -106,7 +106,7 @@ class Maker:
             arguments.setdefault("doc_md", f"**Maturity:** `{recipe.maturity.replace('`', '')}`")
         if kind is operators.MetaWaitSensor:
             arguments["mode"] = "reschedule"
-        if recipe.duty.announces:
+        if recipe.spec.announces:
             arguments["outlets"] = [*arguments.get("outlets", ()), self._alias]
         elif kind in (operators.MetaPlanOperator, operators.MetaBatchOperator, operators.MetaWaitSensor):
             arguments |= {"outlets": [], "do_xcom_push": True}

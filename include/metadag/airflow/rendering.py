@@ -13,11 +13,11 @@ from cosmos.constants import DbtResourceType, ExecutionMode, LoadMode, TestBehav
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import trigger_form
 from metadag.airflow.layout import Layout, Offer
-from metadag.airflow.partial import RecipeBook, leave_unfinished
-from metadag.airflow.recipes import Maker
+from metadag.airflow.recipes import TaskFactory
 from metadag.airflow.schedules import Share
-from metadag.collecting import without_collection
+from metadag.airflow.single_task_import import RecipeBook, leave_unfinished
 from metadag.errors import InputError
+from metadag.gc_pause import gc_paused
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.problems import raise_errors
 from metadag.warehouse.caching import file_stamp
@@ -73,17 +73,17 @@ class Rendering:
         if dag_id == self._dag.dag_id:
             if not (recipe := book.get(task_id)):
                 return False
-            maker = self._maker(cosmos_private.task_arguments(self._options))
+            factory = self._factory(cosmos_private.task_arguments(self._options))
             # Airflow records how many batches a plan has only if it sees the task that maps over them.
             prefix = airflow_private.full_id(self._group, "")
             for id in recipe.pair or (task_id,):
                 if its := book.get(id):
-                    self._early[id] = maker.make(its, id.removeprefix(prefix), self._group)
+                    self._early[id] = factory.make(its, id.removeprefix(prefix), self._group)
         leave_unfinished(self._dag, self._group, book, self.finish)
         return True
 
-    def _maker(self, task_args: dict[str, Any]) -> Maker:
-        return Maker(self._dag, task_args, self._render, self._options.get("on_warning_callback"))
+    def _factory(self, task_args: dict[str, Any]) -> TaskFactory:
+        return TaskFactory(self._dag, task_args, self._render, self._options.get("on_warning_callback"))
 
     def finish(self) -> None:
         if not self._has_begun:
@@ -91,7 +91,7 @@ class Rendering:
             for task in self._early.values():
                 airflow_private.withdraw(task)
             taken = set(airflow_private.taken_ids(self._dag))
-            with without_collection():
+            with gc_paused():
                 layout = self._lay_out()
             if self._book and not self._book.is_current:
                 self._book.keep(layout.recipes, frozenset(airflow_private.taken_ids(self._dag) - taken))
@@ -130,8 +130,8 @@ class Rendering:
         for problem in problems:
             log.warning("%s", problem)
 
-        maker = self._maker(task_args)
-        layout = Layout(maker, self._group, project, offers, listed, self._shadowed, elsewhere, self._early)
+        factory = self._factory(task_args)
+        layout = Layout(factory, self._group, project, offers, listed, self._shadowed, elsewhere, self._early)
         layout.build()
         for id, task in converter.tasks_map.items():
             task.set_upstream(

@@ -13,7 +13,7 @@ from metadag.errors import InputError
 from metadag.project.manifest import load_manifest
 from metadag.project.problems import Problem, raise_errors
 from metadag.project.schedule import PRESETS, read_schedule
-from metadag.spelling import is_blank
+from metadag.user_input import is_blank
 from metadag.warehouse.caching import cache_folder, file_stamp, write_whole
 
 _SIGNS = {" ": "_", "*": "x", "/": "by", ",": "and", "#": "nth", "?": "any", "@": ""}

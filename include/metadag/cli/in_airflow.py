@@ -13,8 +13,8 @@ from typing import Any
 
 from metadag.cli.progress import Watcher
 from metadag.errors import MetadagError
+from metadag.execution.backend import connect
 from metadag.execution.batches import Batch
-from metadag.execution.site import connect
 from metadag.local.runner import TaskEnd
 from metadag.local.worker import Job, Result
 from metadag.planning.request import Request
@@ -96,10 +96,10 @@ class Deployment:
             if self._stop:
                 raise self._stop
             task = context["task"]
-            if self._request.conf.select and not is_selected(self._session.project, task.duty.step, self._selected):
+            if self._request.conf.select and not is_selected(self._session.project, task.spec.step, self._selected):
                 return None
             return Job(
-                task.duty.step, Batch.model_validate(task.batch) if task.duty.step.action is Action.BATCH else None
+                task.spec.step, Batch.model_validate(task.batch) if task.spec.step.action is Action.BATCH else None
             )
 
         def succeeded(job: Job, context: Any) -> None:

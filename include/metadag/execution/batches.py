@@ -14,10 +14,10 @@ from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.execution.writing import StartOver, write
 from metadag.ledger.events import Days, Stored
-from metadag.periods import DAWN, DUSK, NEVER, Spans
-from metadag.planning import assertions, planner, truth
-from metadag.planning.facts import Facts
+from metadag.periods import MAX_TIME, MIN_TIME, NO_DAYS, Spans
+from metadag.planning import assertions, corrections, planner
 from metadag.planning.gate import Hold
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -55,19 +55,21 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
         reconcile(run, node)
-        run.record(node, [*truth.full_refresh(run.facts(), node), *truth.description(node, run.stored(node))])
-        facts = run.facts()
-        views.require(run, facts, run.project.inputs(node))
-        planned = planner.plan(facts, node)
-        catch_up(run, facts, node, planned.holds)
-        _explain(facts, planned)
-        fatal = planner.fatal(facts, node, planned.holds)
-        raise_if_blocked(facts, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
+        run.record(
+            node, [*corrections.full_refresh(run.state(), node), *corrections.description(node, run.stored(node))]
+        )
+        state = run.state()
+        views.require(run, state, run.project.inputs(node))
+        planned = planner.plan(state, node)
+        catch_up(run, state, node, planned.holds)
+        _explain(state, planned)
+        fatal = planner.fatal(state, node, planned.holds)
+        raise_if_blocked(state, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
             require_inputs(run, node)
             link_readers(run, node)
             run_unit_tests(run, node)
-        planned_at, in_order = facts.history(node).head, _is_in_order(facts, node)
+        planned_at, in_order = state.history(node).head, _is_in_order(state, node)
     for hold in fatal:
         log.error("%s", describe(node, hold))
 
@@ -79,7 +81,7 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     held = Spans.union(hold.days for hold in fatal)
     batches = []
     for days in (*shares, held) if held else shares:
-        earlier = everything & Spans.between(DAWN, days.start) if in_order else NEVER
+        earlier = everything & Spans.between(MIN_TIME, days.start) if in_order else NO_DAYS
         label = node.batching.calendar.label((days.start, days.end))
         certain = (planned.certain | held) & (earlier | days)
         batches.append(
@@ -97,8 +99,8 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
     return batches
 
 
-def _is_in_order(facts: Facts, node: Node) -> bool:
-    return facts.is_ordered(node) or node.strategy.in_date_order
+def _is_in_order(state: ProjectState, node: Node) -> bool:
+    return state.is_ordered(node) or node.strategy.in_date_order
 
 
 def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
@@ -119,21 +121,21 @@ def _has_been_led(run: Run, node: Node, batch: Batch) -> bool:
     request = run.request
     if node.batching.max_active_batches == 1 or request.clears != batch.clears or run.is_unbuilt(node):
         return False
-    facts = run.facts()
-    led = facts.days(node, lambda day: day.seq > batch.planned_at and day.code == node.code)
-    return bool(led) and not _is_in_order(facts, node)
+    state = run.state()
+    led = state.days(node, lambda day: day.seq > batch.planned_at and day.code == node.code)
+    return bool(led) and not _is_in_order(state, node)
 
 
-def _explain(facts: Facts, planned: planner.Plan) -> None:
+def _explain(state: ProjectState, planned: planner.Plan) -> None:
     node, calendar = planned.node, planned.node.batching.calendar
-    for line in selection.describe(selection.days_left_out(facts.project, facts.request, [node.id])):
+    for line in selection.describe(selection.days_left_out(state.project, state.request, [node.id])):
         log.warning("%s", line)
-    due = calendar.describe(facts.due(node)) or "no day yet"
+    due = calendar.describe(state.due(node)) or "no day yet"
     log.info("%s: due are %s. %d batch(es) to build.", node.name, due, len(planned.batches))
     for reason, days in planned.reasons.items():
         if days:
             log.info("  %s: %s (%s)", reason, calendar.describe(days, most=50), REASONS[reason])
-    for test, days in assertions.dropped_failures(facts, node, facts.project.showing(node)).items():
+    for test, days in assertions.dropped_failures(state, node, state.project.showing(node)).items():
         log.warning(
             "The test %s is gone, so its failure is dropped. %s %s is built once more, and then passes without it.",
             *(test, node.name, calendar.describe(days)),
@@ -143,62 +145,64 @@ def _explain(facts: Facts, planned: planner.Plan) -> None:
 def build(run: Run, node: Node, batch: Batch) -> None:
     """Builds what is still needed of the batch's days, and the later days whose rows that overwrites."""
     calendar, inputs = node.batching.calendar, run.project.inputs(node)
-    finished, held, jointly = NEVER, list[Hold](), _has_been_led(run, node, batch)
+    finished, held, jointly = NO_DAYS, list[Hold](), _has_been_led(run, node, batch)
     with views.sparing_other_views(run, node):
         while True:
             with run.writing(node, jointly):
                 if not finished and not jointly:
                     # A first batch would otherwise recreate a dropped table, and hide the loss from the next plan.
                     reconcile(run, node)
-                    run.record(node, truth.description(node, run.stored(node)))
-                facts = run.facts()
-                views.require(run, facts, inputs)
+                    run.record(node, corrections.description(node, run.stored(node)))
+                state = run.state()
+                views.require(run, state, inputs)
                 if run.request.clears != batch.clears:
                     require_inputs(run, node)
-                if not (days := _next_days(facts, node, batch, finished, held, jointly)):
+                if not (days := _next_days(state, node, batch, finished, held, jointly)):
                     break
-                holds = planner.gate(facts, node, days)
-                catch_up(run, facts, node, holds)
+                holds = planner.gate(state, node, days)
+                catch_up(run, state, node, holds)
                 held += holds
                 finished |= (blocked := Spans.union(hold.days for hold in holds))
                 try:
                     for window in (days - blocked).items[:1]:
-                        write(run, facts, node, window, jointly)
+                        write(run, state, node, window, jointly)
                         finished |= Spans([window])
                 except StartOver:
                     jointly = False
-                if not _next_days(run.facts(), node, batch, finished, held, jointly):
+                if not _next_days(run.state(), node, batch, finished, held, jointly):
                     break
     if dropped := batch.days - finished:
         log.info("%s %s needs no build any more.", node.name, calendar.describe(dropped))
-    raise_if_blocked(run.facts(), node, held)
+    raise_if_blocked(run.state(), node, held)
 
 
-def _next_days(facts: Facts, node: Node, batch: Batch, finished: Spans, held: list[Hold], jointly: bool) -> Spans:
+def _next_days(
+    state: ProjectState, node: Node, batch: Batch, finished: Spans, held: list[Hold], jointly: bool
+) -> Spans:
     """The oldest window that is left for this task."""
-    left = _still_needed(facts, node, batch) - finished
+    left = _still_needed(state, node, batch) - finished
     if not jointly:
-        left |= _overwritten(facts, node, batch) - Spans.union(hold.days for hold in held)
-    return Spans(islice(node.batching.calendar.batches(left, planner.batch_days(facts, node)), 1))
+        left |= _overwritten(state, node, batch) - Spans.union(hold.days for hold in held)
+    return Spans(islice(node.batching.calendar.batches(left, planner.batch_days(state, node)), 1))
 
 
-def _overwritten(facts: Facts, node: Node, batch: Batch) -> Spans:
+def _overwritten(state: ProjectState, node: Node, batch: Batch) -> Spans:
     """The later days whose rows a batch of this run has overwritten. An ordered model's plan has them anyway."""
-    if facts.is_ordered(node):
-        return NEVER
-    run, later = facts.request.run, Spans.between(batch.days.start, DUSK) & node.batching.range
-    days = facts.history(node).days
+    if state.is_ordered(node):
+        return NO_DAYS
+    run, later = state.request.run, Spans.between(batch.days.start, MAX_TIME) & node.batching.range
+    days = state.history(node).days
     return later & days.where(lambda day: day.status != "built" and day.run == run and day.write > day.seq > 0)
 
 
-def _still_needed(facts: Facts, node: Node, batch: Batch) -> Spans:
-    request, traits = facts.request, facts.history(node).traits
-    if facts.is_ordered(node) and not node.batching.ordered and traits.ordered_since > batch.planned_at:
+def _still_needed(state: ProjectState, node: Node, batch: Batch) -> Spans:
+    request, traits = state.request, state.history(node).traits
+    if state.is_ordered(node) and not node.batching.ordered and traits.ordered_since > batch.planned_at:
         # A batch has found since that the model reads itself. The first task to learn that takes on the whole plan.
-        planned = planner.plan(facts, node)
+        planned = planner.plan(state, node)
         batch = batch.but(earlier=Spans(planned.batches), certain=planned.certain | batch.certain)
     # Whoever clears a task wants it done again. Otherwise a routine batch leaves what anybody built meanwhile.
-    again = batch.days if request.clears > batch.clears else NEVER
-    done = facts.days(node, lambda day: day.seq > batch.planned_at and (request.routine or day.run == request.run))
-    unready = (facts.missing(node) | facts.stale(node)) & (batch.earlier | batch.days)
+    again = batch.days if request.clears > batch.clears else NO_DAYS
+    done = state.days(node, lambda day: day.seq > batch.planned_at and (request.routine or day.run == request.run))
+    unready = (state.missing(node) | state.stale(node)) & (batch.earlier | batch.days)
     return node.batching.calendar.widen((batch.certain - done) | unready | again)

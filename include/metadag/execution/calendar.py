@@ -7,31 +7,31 @@ import zlib
 from datetime import UTC
 from typing import Any
 
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.periods import Calendar
 from metadag.planning import status
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
 XCOM_KEY = "metadag_days"
 
 
-def snapshot(facts: Facts, node: Node) -> dict[str, Any]:
+def snapshot(state: ProjectState, node: Node) -> dict[str, Any]:
     """Spans are half-open, in seconds since 1970 on the model's wall clock, so that the page needs no time zones."""
-    calendar = facts.project.calendar(node)
+    calendar = state.project.calendar(node)
     return {
         "id": node.id,
         "model": node.name,
         "batched": bool(node.incrementality),
-        "depth": len(facts.project.ancestors(node)),
+        "depth": len(state.project.ancestors(node)),
         "grain": calendar.grain,
         "timezone": calendar.timezone,
         "at": time.time(),
         "ranges": [
             [*(_wall(calendar, edge) for edge in days.span), days.state, list(days.flags), days.cause]
-            for days in status.status(facts, node)
+            for days in status.status(state, node)
         ],
-        "builds": _builds(calendar, facts.history(node)),
+        "builds": _builds(calendar, state.history(node)),
     }
 
 

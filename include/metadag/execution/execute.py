@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from metadag.errors import GateError
-from metadag.execution import batches, testing, views, whole
+from metadag.execution import batches, testing, unbatched, views
 from metadag.execution.batches import Batch
 from metadag.execution.run import FirstDo, Run
 from metadag.planning.steps import Action, Step, tests_run_by
@@ -27,7 +27,7 @@ def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
 
 
 def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
-    run.site.ledger.forget()
+    run.backend.ledger.forget()
     if step.node and step.action is not Action.TEST:
         node = run.project.nodes[step.node]
         match step.action:
@@ -36,7 +36,7 @@ def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
             case Action.BATCH if batch:
                 batches.build(run, node, batch)
             case Action.BUILD:
-                whole.build(run, node, run.recreates, run.only_if_changed)
+                unbatched.build(run, node, run.recreates, run.only_if_changed)
             case Action.RESTORE:
                 views.restore(run, [node])
     if tests := tests_run_by(run.project, step, run.tests_apart):

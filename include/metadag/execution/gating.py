@@ -5,22 +5,22 @@ import logging
 from metadag.errors import GateError
 from metadag.execution.run import Run
 from metadag.planning import gate, planner
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
 
 
-def catch_up(run: Run, facts: Facts, node: Node, held: list[gate.Hold]) -> None:
+def catch_up(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -> None:
     """Has the tables and tests done first that hold the node, where this run could do them itself."""
     if any(hold.kind == "unsettled" for hold in held):
-        for steps in gate.steps_behind(facts, node, run.selected):
+        for steps in gate.steps_behind(state, node, run.selected):
             run.first_do(steps)
 
 
-def raise_if_blocked(facts: Facts, node: Node, held: list[gate.Hold]) -> None:
+def raise_if_blocked(state: ProjectState, node: Node, held: list[gate.Hold]) -> None:
     """Says what waits, and raises if any of it fails the task."""
-    fatal = planner.fatal(facts, node, held)
+    fatal = planner.fatal(state, node, held)
     for hold in held:
         if hold not in fatal:
             log.warning("%s", describe(node, hold))

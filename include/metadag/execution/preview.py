@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 
-from metadag.execution.reconcile import corrections
+from metadag.execution.reconcile import corrections_for
 from metadag.execution.run import Run
 from metadag.ledger.events import (
     BuiltNode,
@@ -12,10 +12,10 @@ from metadag.ledger.events import (
     Stamp,
     Tested,
 )
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.periods import Spans
-from metadag.planning import assertions, gate, planner, truth
-from metadag.planning.facts import Facts
+from metadag.planning import assertions, corrections, gate, planner
+from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
 
@@ -26,10 +26,10 @@ class Preview:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._histories: dict[str, History] = {}
-        self._stored = run.facts()
+        self._stored = run.state()
 
-    def facts(self) -> Facts:
-        return Facts(self._run.project, self._history, self._run.request, self._records)
+    def state(self) -> ProjectState:
+        return ProjectState(self._run.project, self._history, self._run.request, self._records)
 
     def _records(self, nodes: list[Node]) -> list[History]:
         stored = self._stored.records(nodes)
@@ -44,9 +44,9 @@ class Preview:
             if node.role is Role.BATCHED:
                 record = self._stored.records([node])[0]
                 history.days = deepcopy(record.days)
-                self._suppose(node, corrections(run, self._stored, node, record))
+                self._suppose(node, corrections_for(run, self._stored, node, record))
             elif node.watch and history.look:
-                look, days = run.site.tables.look(node, history.look, run.request.clock)
+                look, days = run.backend.tables.scan_source(node, history.look, run.request.clock)
                 self._suppose(node, [Loaded(days=days, look=look)])
             if node.id in run.selected and node.role is Role.BATCHED:
                 history.outside = False
@@ -69,20 +69,20 @@ class Preview:
             node = project.nodes[step.node]
             if step.action is Action.PLAN:
                 plans[node.id] = self._build_batches(node)
-            elif step.action is Action.BUILD and not gate.holds(self.facts(), node):
+            elif step.action is Action.BUILD and not gate.holds(self.state(), node):
                 self._history(node).outside = False
-                self._suppose(node, [BuiltNode(code=node.code, saw=self.facts().visible(node))])
+                self._suppose(node, [BuiltNode(code=node.code, saw=self.state().visible(node))])
             for test in tests_run_by(project, step, graph.tests_apart) if step in gates else ():
-                verdict = assertions.judge(self.facts(), test)
+                verdict = assertions.judge(self.state(), test)
                 self._suppose(project.subjects(test)[0], [Tested(verdicts={test.id: verdict})])
         return [plans[node.id] for node in project.in_order(plans)]
 
     def _build_batches(self, node: Node) -> planner.Plan:
-        self._suppose(node, truth.links(self.facts(), node))
-        self._suppose(node, truth.full_refresh(self.facts(), node))
-        self._suppose(node, truth.description(node, self._history(node)))
-        plan = planner.plan(self.facts(), node)
+        self._suppose(node, corrections.links(self.state(), node))
+        self._suppose(node, corrections.full_refresh(self.state(), node))
+        self._suppose(node, corrections.description(node, self._history(node)))
+        plan = planner.plan(self.state(), node)
         for batch in plan.batches:
             rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]
-            self._suppose(node, [planner.built_event(self.facts(), node, batch).but(rows=rows)])
+            self._suppose(node, [planner.built_event(self.state(), node, batch).but(rows=rows)])
         return plan

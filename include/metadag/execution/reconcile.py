@@ -9,9 +9,9 @@ from metadag.ledger.events import (
     Event,
     Lost,
 )
-from metadag.ledger.state import History
-from metadag.planning import truth
-from metadag.planning.facts import Facts
+from metadag.ledger.history import History
+from metadag.planning import corrections
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -22,7 +22,7 @@ def reconcile(run: Run, node: Node) -> None:
     stored = run.stored(node)
     if refusal := run.refusal(node, stored):
         raise GateError(f"{node.name} was not built: {refusal}.")
-    events = corrections(run, run.facts(), node, stored)
+    events = corrections_for(run, run.state(), node, stored)
     match events[:1]:
         case [Adopted()]:
             log.info("%s has a table but no record. Adopting the days that have rows.", node.name)
@@ -33,22 +33,22 @@ def reconcile(run: Run, node: Node) -> None:
             cause = "was dropped or cut back outside metadag"
             log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
     run.record(node, events)
-    run.record(node, truth.links(run.facts(), node))
+    run.record(node, corrections.links(run.state(), node))
 
 
-def corrections(run: Run, facts: Facts, node: Node, stored: History) -> list[Event]:
+def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) -> list[Event]:
     """The events that `reconcile` would record."""
     if not len(stored.days):
-        return [*truth.reset(facts, node), *run.discrepancies(node, stored)]
+        return [*corrections.reset(state, node), *run.discrepancies(node, stored)]
     # A full refresh discards every recorded day, and the old table may lack the new date column.
-    is_refreshed = node.id in run.selected and truth.is_refreshing(run.request, node, stored)
+    is_refreshed = node.id in run.selected and corrections.is_refreshing(run.request, node, stored)
     return [] if is_refreshed else run.discrepancies(node, stored)
 
 
 def require_inputs(run: Run, node: Node) -> None:
     """The ledger hears of a dropped or emptied table only from that table's own task, which this run may not have."""
     inputs = [other for other in run.project.inputs(node) if other.is_built]
-    stored = run.site.ledger.read(other.key for other in inputs)
+    stored = run.backend.ledger.read(other.key for other in inputs)
 
     def was_seen_to(other: Node) -> bool:
         build = stored[other.key].build
@@ -57,10 +57,10 @@ def require_inputs(run: Run, node: Node) -> None:
         )
 
     others = [other for other in inputs if not was_seen_to(other)]
-    for other, kind in zip(others, run.site.tables.kinds(others), strict=True):
+    for other, kind in zip(others, run.backend.tables.kinds(others), strict=True):
         if kind is None or run.has_lost_rows(other, stored[other.key]):
-            state = "is not in the warehouse" if kind is None else "was emptied or cut back outside metadag"
+            how = "is not in the warehouse" if kind is None else "was emptied or cut back outside metadag"
             raise GateError(
-                f"{node.name} was not built: it reads {other.name}, which {state}. "
+                f"{node.name} was not built: it reads {other.name}, which {how}. "
                 f"Run {other.name} first, or select it too."
             )

@@ -29,23 +29,23 @@ def plan(run: Run) -> dict[str, Any]:
 
 
 def status(run: Run) -> dict[str, Any]:
-    facts, models = Preview(run).facts(), []
+    state, models = Preview(run).state(), []
     for node in filter(states.has_status, run.project.in_order(run.selected)):
         calendar = run.project.calendar(node)
         ranges = [
             {**_days(calendar, days.span), "state": days.state, "flags": list(days.flags), "cause": days.cause}
-            for days in states.status(facts, node)
+            for days in states.status(state, node)
         ]
         models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges})
     others = [node for node in run.project.in_order(run.selected) if not states.has_status(node)]
-    failing = [{"model": node.name, "test": test} for node in others for test in states.failed_tests(facts, node)]
+    failing = [{"model": node.name, "test": test} for node in others for test in states.failed_tests(state, node)]
     return {"models": models, "other_failures": failing}
 
 
 def page(run: Run) -> dict[str, Any]:
     """What the calendar page shows. Unlike the reports above, its form is private."""
-    facts, nodes = Preview(run).facts(), run.project.in_order(run.selected)
+    state, nodes = Preview(run).state(), run.project.in_order(run.selected)
     return {
         "project": run.project.name,
-        "models": [snapshot(facts, node) for node in nodes if states.is_on_calendar(facts, node)],
+        "models": [snapshot(state, node) for node in nodes if states.is_on_calendar(state, node)],
     }

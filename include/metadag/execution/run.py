@@ -7,17 +7,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from metadag.errors import InputError
+from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
-from metadag.execution.site import Site, connect
 from metadag.ledger.events import (
     Event,
     Stamp,
 )
-from metadag.ledger.state import History
-from metadag.periods import DUSK, Spans
-from metadag.planning import truth
-from metadag.planning.facts import Facts
+from metadag.ledger.history import History
+from metadag.periods import MAX_TIME, Spans
+from metadag.planning import corrections
 from metadag.planning.request import Request
+from metadag.planning.state import ProjectState
 from metadag.planning.steps import Step
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
@@ -43,7 +43,7 @@ class Run:
     """What one task knows of its run."""
 
     project: Project
-    site: Site
+    backend: Backend
     request: Request
     selected: frozenset[str]
     """The nodes that this run has tasks for and was asked to run."""
@@ -68,12 +68,12 @@ class Run:
         if steps := [step for step in steps if self.attempts[step] < _MOST_ATTEMPTS]:
             raise FirstDo(steps)
 
-    def facts(self) -> Facts:
+    def state(self) -> ProjectState:
         """As the ledger stood when the last lock was taken, with what this task has recorded since."""
         known: dict[str, History] = {}
 
         def records(nodes: list[Node]) -> list[History]:
-            stored = self.site.ledger.read(node.key for node in nodes)
+            stored = self.backend.ledger.read(node.key for node in nodes)
             return [stored[node.key] for node in nodes]
 
         def history(node: Node) -> History:
@@ -88,30 +88,30 @@ class Run:
                     known[node.id] = self._observe(node, stored)
             return known[node.id]
 
-        return Facts(self.project, history, self.request, records)
+        return ProjectState(self.project, history, self.request, records)
 
     def stored(self, node: Node) -> History:
         """The node's record, and nothing that its table tells."""
-        return self.site.ledger.read([node.key])[node.key]
+        return self.backend.ledger.read([node.key])[node.key]
 
     def refusal(self, node: Node, stored: History) -> str | None:
         """Why the node can be neither built nor read: its record is damaged, another's, or of other days."""
-        refusal = stored.refusal or truth.other_owner(self.project, node, stored)
-        is_refreshed = node.id in self.selected and truth.is_refreshing(self.request, node, stored)
+        refusal = stored.refusal or corrections.other_owner(self.project, node, stored)
+        is_refreshed = node.id in self.selected and corrections.is_refreshing(self.request, node, stored)
         if refusal or node.role is not Role.BATCHED or is_refreshed:
             return refusal
-        refusal, earlier = truth.other_calendar(node, stored), stored.traits.date_column
+        refusal, earlier = corrections.other_calendar(node, stored), stored.traits.date_column
         if (refusal or earlier not in ("", node.date_column)) and self.is_unbuilt(node):
             return None
         if not refusal and earlier not in ("", node.date_column) and not self._holds_as_recorded(node, stored):
-            return truth.other_days(node, "date_column", earlier)
+            return corrections.other_days(node, "date_column", earlier)
         return refusal
 
     def _holds_as_recorded(self, node: Node, stored: History) -> bool:
         """So it does after its date column was only renamed."""
         try:
             return not stored.days.where(lambda day: day.status == "built") or not any(
-                truth.losses(stored, self.site.tables.count_rows(node))
+                corrections.losses(stored, self.backend.tables.count_rows(node))
             )
         except InputError:
             return False
@@ -119,7 +119,7 @@ class Run:
     def _observe(self, node: Node, stored: History) -> History:
         """A relation that was never recorded may exist all the same, built by plain dbt."""
         if node.id not in self._unrecorded:
-            seen = History(outside=self.site.tables.kinds([node])[0] is not None)
+            seen = History(outside=self.backend.tables.kinds([node])[0] is not None)
             if node.role is Role.BATCHED and seen.outside:
                 for event in self.discrepancies(node, stored):
                     seen.apply(event, Stamp("", 0))
@@ -129,32 +129,32 @@ class Run:
 
     def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""
-        tables = self.site.tables
+        tables = self.backend.tables
         # dbt replaces a view of that name with the first batch alone, so its rows count for nothing.
         if tables.kinds([node])[0] in (None, "view", "materialized_view"):
-            return list(truth.losses(history, None))
+            return list(corrections.losses(history, None))
         if not len(history.days):
-            return list(truth.adoption(node, tables.count_rows(node)))
-        return list(truth.losses(history, tables.count_rows(node))) if self.has_lost_rows(node, history) else []
+            return list(corrections.adoption(node, tables.count_rows(node)))
+        return list(corrections.losses(history, tables.count_rows(node))) if self.has_lost_rows(node, history) else []
 
     def has_lost_rows(self, node: Node, history: History) -> bool:
         """Whether a table that exists lacks the newest rows that the ledger knows of."""
         if node.role is not Role.BATCHED:
-            return node.role is Role.STORED and history.traits.has_rows and not self.site.tables.has_rows(node)
-        newest = truth.newest_rows(history)
-        return newest is not None and not self.site.tables.has_rows(node, Spans.between(newest, DUSK))
+            return node.role is Role.STORED and history.traits.has_rows and not self.backend.tables.has_rows(node)
+        newest = corrections.newest_rows(history)
+        return newest is not None and not self.backend.tables.has_rows(node, Spans.between(newest, MAX_TIME))
 
     def record(self, node: Node, events: Iterable[Event]) -> None:
         """Appends all of the events to the node's record, or none."""
-        self.site.ledger.append(node.key, list(events), Stamp(self.request.run, int(time.time())))
+        self.backend.ledger.append(node.key, list(events), Stamp(self.request.run, int(time.time())))
 
     @contextmanager
     def locked(
         self, exclusive: Iterable[str], shared: Iterable[str] = (), joint: Mapping[str, str] = {}
     ) -> Iterator[None]:
         """Holds these locks, and has the ledger read anew: whoever held them before may have written to it."""
-        with self.site.lock(exclusive, shared, joint):
-            self.site.ledger.forget()
+        with self.backend.lock(exclusive, shared, joint):
+            self.backend.ledger.forget()
             yield
 
     def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
@@ -163,7 +163,7 @@ class Run:
         return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:
-        return self.site.tables.kinds([node])[0] is None
+        return self.backend.tables.kinds([node])[0] is None
 
 
 def open_run(session: Session, request: Request, rendered: Iterable[str], options: Options | None = None) -> Run:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from metadag.errors import InputError
-from metadag.ledger.state import History
-from metadag.periods import DAWN, DUSK, NEVER, Calendar, Spans
-from metadag.planning.facts import Facts
+from metadag.ledger.history import History
+from metadag.periods import MAX_TIME, MIN_TIME, NO_DAYS, Calendar, Spans
 from metadag.planning.request import Request
+from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import raise_errors
-from metadag.spelling import near_miss
+from metadag.user_input import near_miss
 from metadag.warehouse.session import Session
 
 MOST_UNITS = 200_000
@@ -44,25 +44,25 @@ def selection(session: Session, request: Request, rendered: Iterable[str]) -> fr
     return selected
 
 
-def _before_any_build(project: Project, request: Request) -> Facts:
+def _before_any_build(project: Project, request: Request) -> ProjectState:
     """Enough to tell which days are due."""
-    return Facts(project, lambda _: History(), request)
+    return ProjectState(project, lambda _: History(), request)
 
 
-def check_request(facts: Facts, selected: Iterable[Node]) -> None:
+def check_request(state: ProjectState, selected: Iterable[Node]) -> None:
     """Refuses a run that cannot mean what was asked, before anything is written."""
-    request = facts.request
+    request = state.request
     batched = [node for node in selected if node.role is Role.BATCHED]
     if as_of := request.conf.as_of:
         calendars = {node.batching.calendar for node in batched} or {Calendar()}
         if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
             raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
-    if request.conf.has_dates and not any(request.conf.days(n.batching.calendar) & facts.due(n) for n in batched):
-        ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(facts.due(n)) or 'none yet'}" for n in batched[:5])
+    if request.conf.has_dates and not any(request.conf.days(n.batching.calendar) & state.due(n) for n in batched):
+        ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(state.due(n)) or 'none yet'}" for n in batched[:5])
         mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."
         raise InputError(f"No selected model can build {Calendar().describe(request.conf.days(Calendar()))}. {mend}")
     for node in batched:
-        if node.batching.grain == "hour" and (due := facts.due(node)) and (due.end - due.start) / 3600 > MOST_UNITS:
+        if node.batching.grain == "hour" and (due := state.due(node)) and (due.end - due.start) / 3600 > MOST_UNITS:
             raise InputError(
                 f"{node.name} spans more than {MOST_UNITS:,} hours. Move meta.incrementality.start_date in "
                 f"{node.file} forward, or use a coarser grain."
@@ -107,15 +107,15 @@ def days_left_out(project: Project, request: Request, selected: Iterable[str]) -
     """
     if request.routine and not request.conf.full_refresh:
         return
-    facts = _before_any_build(project, request)
+    state = _before_any_build(project, request)
     for node in (node for node in project.in_order(selected) if node.role is Role.BATCHED):
-        calendar, own, due = node.batching.calendar, node.batching.range, facts.due(node)
-        asked = NEVER if request.routine else request.named_days(calendar)
-        if asked and asked.end == DUSK:
+        calendar, own, due = node.batching.calendar, node.batching.range, state.due(node)
+        asked = NO_DAYS if request.routine else request.named_days(calendar)
+        if asked and asked.end == MAX_TIME:
             # A start_date alone asks for no day after the last that is due.
-            end = due.end if asked & due else max(facts.due_end(node), calendar.shift(asked.start, 1))
+            end = due.end if asked & due else max(state.due_end(node), calendar.shift(asked.start, 1))
             asked = Spans.between(asked.start, end)
-        early = asked & Spans.between(DAWN, own.start)
+        early = asked & Spans.between(MIN_TIME, own.start)
         causes = {
             "before the model's start_date.": early,
             "not due yet.": (asked & own) - due,

@@ -8,7 +8,7 @@ from metadag.execution.run import Run
 from metadag.ledger.events import (
     Loaded,
 )
-from metadag.planning import truth
+from metadag.planning import corrections
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -18,13 +18,13 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
     """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
     for source in (node for node in nodes if node.watch):
         with run.locked([f"the watch on {source.key}"]):
-            facts = run.facts()
-            last = facts.history(source).look
+            state = run.state()
+            last = state.history(source).look
             if last and (last.run, last.clears) == (run.request.run, run.request.clears):
                 continue
-            look, days = run.site.tables.look(source, last, run.request.clock)
+            look, days = run.backend.tables.scan_source(source, last, run.request.clock)
             loaded = Loaded(days=days, look=look.but(clears=run.request.clears))
-            run.record(source, [*(() if last else truth.reset(facts, source)), loaded])
+            run.record(source, [*(() if last else corrections.reset(state, source)), loaded])
         if days:
             link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

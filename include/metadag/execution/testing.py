@@ -12,9 +12,9 @@ from metadag.ledger.events import (
     Tested,
     Verdict,
 )
-from metadag.periods import ALWAYS, NEVER, Calendar, Spans
+from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
 from metadag.planning import assertions
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
 
@@ -33,20 +33,20 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
     failures, errors = [], []
     with run.locked(homes, [node.key for node in read if node.is_built]):
-        facts = run.facts()
-        views.require(run, facts, read)
-        tests = [test for test in tests if assertions.applies(facts, test) and _can_run(facts, test)]
+        state = run.state()
+        views.require(run, state, read)
+        tests = [test for test in tests if assertions.applies(state, test) and _can_run(state, test)]
         if not tests:
             return
-        windows = {test: assertions.window(facts, test) for test in tests}
+        windows = {test: assertions.window(state, test) for test in tests}
         calendars = {
             test: project.calendar(project.subjects(test)[0]) if test.parents else Calendar() for test in tests
         }
         # Made before the tests run, so that they vouch for no write that lands meanwhile.
-        passes = {test: assertions.judge(facts, test) for test in tests if test.parents}
+        passes = {test: assertions.judge(state, test) for test in tests if test.parents}
         for test, days in windows.items():
             log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
-        outcomes = run.site.dbt.test(windows, {test: run.request.now(calendars[test]) for test in tests})
+        outcomes = run.backend.dbt.test(windows, {test: run.request.now(calendars[test]) for test in tests})
         verdicts: dict[Node, dict[str, Verdict]] = {}
         for test in tests:
             outcome, verdict = outcomes[test.id], passes.get(test)
@@ -57,11 +57,11 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
                 run.warnings[test.name] = outcome.message
                 log.warning("The test %s warns: %s", test.name, outcome.message)
             if outcome.status == "fail":
-                pinned, whole = _pin(facts, test, outcome, outcome.seen or windows[test])
-                verdict = verdict and assertions.judge(facts, test, pinned, whole)
-                message = _describe(facts, test, outcome, NEVER if whole else pinned)
+                pinned, whole = _pin(state, test, outcome, outcome.seen or windows[test])
+                verdict = verdict and assertions.judge(state, test, pinned, whole)
+                message = _describe(state, test, outcome, NO_DAYS if whole else pinned)
                 log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
-                if whole or pinned & _concern(facts, test):
+                if whole or pinned & _concern(state, test):
                     failures.append(message)
             if verdict:
                 verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict
@@ -71,34 +71,34 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
         raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
 
 
-def _can_run(facts: Facts, test: Assertion) -> bool:
-    project = facts.project
+def _can_run(state: ProjectState, test: Assertion) -> bool:
+    project = state.project
     parents = [project.nodes[id] for id in test.parents]
     read = [node for parent in parents for node in (parent, *(project.inputs(parent) if parent.is_live else ()))]
-    if unbuilt := [node.name for node in read if not facts.exists(node)]:
+    if unbuilt := [node.name for node in read if not state.exists(node)]:
         log.info("The test %s waits: %s has not been built.", test.name, unbuilt[0])
     return not unbuilt
 
 
-def _concern(facts: Facts, test: Assertion) -> Spans:
+def _concern(state: ProjectState, test: Assertion) -> Spans:
     """A run for certain days goes on past a failure on other days. The ledger keeps those blocked."""
-    request, subject = facts.request, facts.project.subjects(test)[0]
+    request, subject = state.request, state.project.subjects(test)[0]
     if request.routine:
-        return ALWAYS
-    origins = facts.batched_shown(subject)
-    written = Spans.union(facts.days(origin, lambda day: day.run == request.run) for origin in origins)
-    return written | request.named_days(facts.project.calendar(subject))
+        return ALL_DAYS
+    origins = state.batched_shown(subject)
+    written = Spans.union(state.days(origin, lambda day: day.run == request.run) for origin in origins)
+    return written | request.named_days(state.project.calendar(subject))
 
 
-def _pin(facts: Facts, test: Assertion, outcome: Outcome, window: Spans | None) -> tuple[Spans, bool]:
+def _pin(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> tuple[Spans, bool]:
     """The days that fail, and whether something fails that belongs to none."""
     if not window or not outcome.fails_on:
-        return NEVER, True
-    fails_on, subject = outcome.fails_on, facts.project.subjects(test)[0]
-    calendar = facts.project.calendar(subject)
-    today = calendar.shift(facts.request.now(calendar), 1)
-    origins = facts.batched_shown(subject)
-    known = Spans.union(facts.built(origin) for origin in origins)
+        return NO_DAYS, True
+    fails_on, subject = outcome.fails_on, state.project.subjects(test)[0]
+    calendar = state.project.calendar(subject)
+    today = calendar.shift(state.request.now(calendar), 1)
+    origins = state.batched_shown(subject)
+    known = Spans.union(state.built(origin) for origin in origins)
     known = known or Spans.between(calendar.add_days(today, -366 * _YEARS_TO_PIN), today)
     pinned = _bisect(list(calendar.units(window & calendar.widen(known))), lambda days: fails_on(days, False))
     return pinned, not pinned or fails_on(window - pinned, True)
@@ -116,21 +116,21 @@ def _bisect(units: list[tuple[int, int]], fails_on: Callable[[Spans], bool]) -> 
     return Spans([*pinned, *(unit for part in queue for unit in part)])
 
 
-def _describe(facts: Facts, test: Assertion, outcome: Outcome, days: Spans) -> str:
-    subjects = facts.project.subjects(test)
+def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Spans) -> str:
+    subjects = state.project.subjects(test)
     found = f"{outcome.rows:,} failing row(s)" if outcome.rows else outcome.message
     if not subjects:
         return f"The test {test.name} failed: {found}."
-    where = f"for {facts.project.calendar(subjects[0]).describe(days)}" if days else "as a whole"
+    where = f"for {state.project.calendar(subjects[0]).describe(days)}" if days else "as a whole"
     text = f"The test {test.name} failed on {', '.join(subject.name for subject in subjects)} {where}: {found}."
-    origins = facts.batched_shown(subjects[0])
+    origins = state.batched_shown(subjects[0])
     if origins and not test.is_freshness:
         again = "those days again" if days else "the newest batch again, and a run with dates any older day"
         text += f" Mend the data: the next routine run builds {again}."
         if days and "unique" in test.id:
             text += " If a row has moved to another day, also run with the date that it left, which still has its copy."
     for origin in origins:
-        if adopted := days & facts.days(origin, lambda day: day.adopted):
+        if adopted := days & state.days(origin, lambda day: day.adopted):
             label = origin.batching.calendar.describe(adopted)
             text += f" {label} of {origin.name} was adopted, and is built again only by a run with those dates."
         if days and origin.strategy.keys:
@@ -146,7 +146,7 @@ def run_unit_tests(run: Run, node: Node) -> None:
     if any(test.reads_this for test in tests) and run.is_unbuilt(node):
         log.info("The unit tests that read %s itself wait until it exists.", node.name)
         tests = [test for test in tests if not test.reads_this]
-    outcomes = run.site.dbt.unit_test(tests) if tests else {}
+    outcomes = run.backend.dbt.unit_test(tests) if tests else {}
     bad = {test.name: outcomes[test.id] for test in tests if test.id in outcomes and outcomes[test.id].is_bad}
     if bad:
         error = GateError if any(outcome.status == "fail" for outcome in bad.values()) else WarehouseError
@@ -157,10 +157,10 @@ def run_unit_tests(run: Run, node: Node) -> None:
 def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
     """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
     with run.locked([f"the tests of {node.key}"]):
-        facts = run.facts()
-        history = facts.history(node)
-        tests = [test for test in run.project.tests_of(node) if assertions.applies(facts, test)]
-        pending = (assertions.untested(facts, test) | assertions.failed(facts, test) for test in tests)
+        state = run.state()
+        history = state.history(node)
+        tests = [test for test in run.project.tests_of(node) if assertions.applies(state, test)]
+        pending = (assertions.untested(state, test) | assertions.failed(state, test) for test in tests)
         if not node.is_built or any(pending):
             return None
         if history.last_write <= history.announced:
@@ -168,7 +168,7 @@ def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
             last, request = history.announcement, run.request
             is_lost = is_retry and (last.get("run"), last.get("clears")) == (request.run, request.clears)
             return Spans(last["days"]) if is_lost else None
-        shown, told = facts.shown(node), history.announced_saw
-        days = Spans.union(facts.written(o, told.get(o.key, 0), shown[o.key]) for o in facts.batched_shown(node))
+        shown, told = state.shown(node), history.announced_saw
+        days = Spans.union(state.written(o, told.get(o.key, 0), shown[o.key]) for o in state.batched_shown(node))
         run.record(node, [Announced(days=days, saw=shown, clears=run.request.clears)])
         return days

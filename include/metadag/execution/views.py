@@ -10,7 +10,7 @@ from metadag.ledger.events import (
     BuiltNode,
 )
 from metadag.planning import gate
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Node, Role
 
@@ -21,10 +21,10 @@ def _is_view(node: Node) -> bool:
     return node.role is Role.VIEW or node.is_materialized_view
 
 
-def require(run: Run, facts: Facts, nodes: Iterable[Node]) -> None:
+def require(run: Run, state: ProjectState, nodes: Iterable[Node]) -> None:
     """Has those of the nodes restored first that are views, and were built but are gone."""
-    views = [node for node in nodes if _is_view(node) and facts.history(node).build]
-    kinds = run.site.tables.kinds(views)
+    views = [node for node in nodes if _is_view(node) and state.history(node).build]
+    kinds = run.backend.tables.kinds(views)
     run.first_do(Step(Action.RESTORE, view.id) for view, kind in zip(views, kinds, strict=True) if kind is None)
 
 
@@ -33,23 +33,23 @@ def restore(run: Run, views: list[Node]) -> None:
     for view in views:
         with run.writing(view):
             inputs = [node for node in run.project.inputs(view) if node.is_built]
-            if run.is_unbuilt(view) and all(run.site.tables.kinds(inputs)):
+            if run.is_unbuilt(view) and all(run.backend.tables.kinds(inputs)):
                 log.info("%s was dropped along with a relation that it reads. Creating it again.", view.name)
                 _recreate(run, view)
 
 
 def _recreate(run: Run, view: Node) -> None:
     """It counts as a build, and so has to be tested, unless the view shows just what it did before."""
-    facts = run.facts()
-    last = facts.history(view).build
+    state = run.state()
+    last = state.history(view).build
     if not view.is_materialized_view and (not last or last.code == view.code):
-        run.site.dbt.build(view)
+        run.backend.dbt.build(view)
         return
     # A materialized view copies today's rows. Unless those have passed, its readers wait for its own next build.
-    is_held = view.is_materialized_view and gate.holds(facts, view)
-    built = BuiltNode(code=view.code, saw=facts.visible(view))
+    is_held = view.is_materialized_view and gate.holds(state, view)
+    built = BuiltNode(code=view.code, saw=state.visible(view))
     run.record(view, [Began()])
-    run.site.dbt.build(view)
+    run.backend.dbt.build(view)
     run.record(view, [] if is_held else [built])
 
 
@@ -58,7 +58,7 @@ def sparing_other_views(run: Run, node: Node) -> Iterator[None]:
     """Restores the views on the node that this run would not build again."""
     others = [view for view in run.project.views_on(node) if view.id not in run.selected]
     # One that is gone already may have been dropped, earlier in this run, along with the node itself.
-    records, kinds = run.facts().records(others), run.site.tables.kinds(others)
+    records, kinds = run.state().records(others), run.backend.tables.kinds(others)
     wanted = [view for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build]
     yield
-    restore(run, [view for view, kind in zip(wanted, run.site.tables.kinds(wanted), strict=True) if kind is None])
+    restore(run, [view for view, kind in zip(wanted, run.backend.tables.kinds(wanted), strict=True) if kind is None])

@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 
 from metadag.execution.run import Run
-from metadag.periods import ALWAYS, Spans
+from metadag.periods import ALL_DAYS, Spans
 from metadag.planning import assertions, gate
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -19,8 +19,8 @@ def is_over(run: Run, node: Node, horizon: int | None, deadline: int) -> bool:
     """
     if horizon is None or run.request.backfill:
         return True
-    facts = replace(run, request=replace(run.request, asked_at=horizon)).facts()
-    if _has_failed(facts, node) or not (awaited := _awaited(facts, node)):
+    state = replace(run, request=replace(run.request, asked_at=horizon)).state()
+    if _has_failed(state, node) or not (awaited := _awaited(state, node)):
         return True
     if run.request.clock >= deadline:
         log.warning("Going on without waiting any longer: %s. A later run builds the days that wait.", awaited)
@@ -29,29 +29,29 @@ def is_over(run: Run, node: Node, horizon: int | None, deadline: int) -> bool:
     return False
 
 
-def _days(facts: Facts, origin: Node) -> Spans:
-    named = facts.request.conf.days(origin.batching.calendar)
-    return facts.due(origin) & (named or ALWAYS)
+def _days(state: ProjectState, origin: Node) -> Spans:
+    named = state.request.conf.days(origin.batching.calendar)
+    return state.due(origin) & (named or ALL_DAYS)
 
 
-def _has_failed(facts: Facts, node: Node) -> bool:
+def _has_failed(state: ProjectState, node: Node) -> bool:
     """Then the tasks behind it are to fail, and say why."""
-    tests = [test for test in facts.project.tests_of(node) if assertions.applies(facts, test)]
-    days = facts.missing(node) & _days(facts, node) if node.role is Role.BATCHED else ALWAYS
-    held = gate.holds(facts, node, days)
-    return any(assertions.failed(facts, test) for test in tests) or any(hold.kind == "blocked" for hold in held)
+    tests = [test for test in state.project.tests_of(node) if assertions.applies(state, test)]
+    days = state.missing(node) & _days(state, node) if node.role is Role.BATCHED else ALL_DAYS
+    held = gate.holds(state, node, days)
+    return any(assertions.failed(state, test) for test in tests) or any(hold.kind == "blocked" for hold in held)
 
 
-def _awaited(facts: Facts, node: Node) -> str | None:
-    origins, shown = facts.batched_shown(node), facts.shown(node)
+def _awaited(state: ProjectState, node: Node) -> str | None:
+    origins, shown = state.batched_shown(node), state.shown(node)
     for origin in origins:
-        behind = facts.missing(origin) | facts.stale(origin) | facts.written(origin, shown[origin.key])
-        if days := behind & _days(facts, origin):
+        behind = state.missing(origin) | state.stale(origin) | state.written(origin, shown[origin.key])
+        if days := behind & _days(state, origin):
             return f"{node.name} does not have {origin.batching.calendar.describe(days)} yet"
-    if node.role is not Role.BATCHED and (not facts.exists(node) or facts.history(node).building):
+    if node.role is not Role.BATCHED and (not state.exists(node) or state.history(node).building):
         return f"{node.name} has not been built"
-    wanted = Spans.union(_days(facts, origin) for origin in origins) if origins else ALWAYS
-    for test in facts.project.tests_of(node):
-        if assertions.applies(facts, test) and assertions.untested(facts, test) & wanted:
+    wanted = Spans.union(_days(state, origin) for origin in origins) if origins else ALL_DAYS
+    for test in state.project.tests_of(node):
+        if assertions.applies(state, test) and assertions.untested(state, test) & wanted:
             return f"the test {test.name} on {node.name} has not run yet"
     return None

@@ -10,10 +10,10 @@ from metadag.ledger.events import (
     Event,
     Lost,
 )
-from metadag.periods import NEVER, Span, Spans
+from metadag.periods import NO_DAYS, Span, Spans
 from metadag.planning import changes, planner
 from metadag.planning.changes import Change, Search
-from metadag.planning.facts import Facts
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -23,27 +23,27 @@ class StartOver(Exception):
     """The batch was stopped before its commit, because it has to run alone, in date order or with a wider search."""
 
 
-def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
+def write(run: Run, state: ProjectState, node: Node, window: Span, jointly: bool) -> None:
     """The caller holds the model's lock, which with `jointly` it shares with other batches."""
-    days, history, calendar = Spans([window]), facts.history(node), node.batching.calendar
-    if jointly and (history.recreate or facts.is_ordered(node)):
+    days, history, calendar = Spans([window]), state.history(node), node.batching.calendar
+    if jointly and (history.recreate or state.is_ordered(node)):
         raise StartOver
     # A full refresh that an earlier run left unfinished is not for a run with dates to finish: it builds too little.
     recreate = history.recreate and run.request.routine
     # Taken before the build, which may read later writes but never earlier ones.
-    built = planner.built_event(facts, node, window)
-    others = OtherDays(run, facts, node, window, jointly)
-    dropped = [Lost(days=facts.built(node))] if recreate and facts.built(node) else []
-    hooked = run.site.tables.follow(node) if node.hooks_write and not recreate and not run.is_unbuilt(node) else None
+    built = planner.built_event(state, node, window)
+    others = OtherDays(run, state, node, window, jointly)
+    dropped = [Lost(days=state.built(node))] if recreate and state.built(node) else []
+    hooked = run.backend.tables.follow(node) if node.hooks_write and not recreate and not run.is_unbuilt(node) else None
     search = Search(history.traits.keys_cross, others.reach > 0, is_first_build=not history.days.overlapping(*window))
     run.record(node, [*dropped, Began(days=days)])
     if recreate:
-        others.built = NEVER
+        others.built = NO_DAYS
 
-    run.site.dbt.build_batch(node, window, recreate, others.notice, search)
+    run.backend.dbt.build_batch(node, window, recreate, others.notice, search)
 
-    others.changed |= hooked() - days if hooked else NEVER
-    units = planner.counted_units(calendar, run.site.tables.count_rows(node, days | others.changed))
+    others.changed |= hooked() - days if hooked else NO_DAYS
+    units = planner.counted_units(calendar, run.backend.tables.count_rows(node, days | others.changed))
     own = [unit for unit in units if window[0] <= unit[0] < window[1]]
     run.record(node, [built.but(rows=own), *others.outcome(units)])
     log.info("Built %s %s: %s rows.", node.name, calendar.label(window), f"{sum(rows for *_, rows in own):,}")
@@ -56,14 +56,14 @@ def write(run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> No
 class OtherDays:
     """What one batch does to the days outside its window."""
 
-    def __init__(self, run: Run, facts: Facts, node: Node, window: Span, jointly: bool) -> None:
+    def __init__(self, run: Run, state: ProjectState, node: Node, window: Span, jointly: bool) -> None:
         self._run, self._node, self._window, self._jointly = run, node, window, jointly
-        self._traits = facts.history(node).traits
-        self._is_ordered = facts.is_ordered(node)
-        self._filled = NEVER
-        self.built = facts.built(node)
+        self._traits = state.history(node).traits
+        self._is_ordered = state.is_ordered(node)
+        self._filled = NO_DAYS
+        self.built = state.built(node)
         self.reach = self._traits.reach if node.batching.may_be_ordered and not self._is_ordered else 0
-        self.changed = self.overwritten = NEVER
+        self.changed = self.overwritten = NO_DAYS
 
     def notice(self, change: Change) -> None:
         """Called before a write is committed. The days are marked first, so that no crash can hide the change."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from metadag.airflow import airflow_private, cosmos_private
-from metadag.airflow.duties import Duty
+from metadag.airflow.task_spec import TaskSpec
 from metadag.planning.steps import Action, tests_run_by
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
@@ -28,20 +28,20 @@ class Rendering:
     testers: dict[str, list[Any]] = field(default_factory=dict)
 
 
-def duty_of(task: Any) -> Duty | None:
-    duty = airflow_private.argument_of(task, "duty")
-    return duty if isinstance(duty, Duty) else None
+def spec_of(task: Any) -> TaskSpec | None:
+    spec = airflow_private.argument_of(task, "spec")
+    return spec if isinstance(spec, TaskSpec) else None
 
 
 def find_renderings(dag: Any) -> list[Rendering]:
-    by_scope: dict[int, list[tuple[Any, Duty]]] = defaultdict(list)
+    by_scope: dict[int, list[tuple[Any, TaskSpec]]] = defaultdict(list)
     for task in dag.tasks:
-        if (duty := duty_of(task)) and duty.step.action is not Action.WAIT:
-            by_scope[id(duty.scope)].append((task, duty))
+        if (spec := spec_of(task)) and spec.step.action is not Action.WAIT:
+            by_scope[id(spec.scope)].append((task, spec))
     return [_read(dag, tasks) for tasks in by_scope.values()]
 
 
-def _read(dag: Any, tasks: list[tuple[Any, Duty]]) -> Rendering:
+def _read(dag: Any, tasks: list[tuple[Any, TaskSpec]]) -> Rendering:
     scope, arguments = tasks[0][1].scope, tasks[0][1].arguments
     project = _from_manifest(path) if (path := arguments.get("manifest_filepath")) else None
     excluded: set[str] = set()
@@ -51,8 +51,8 @@ def _read(dag: Any, tasks: list[tuple[Any, Duty]]) -> Rendering:
             project = project or session.project
             excluded = session.select(scope.exclude) if scope.exclude else set()
     rendering = Rendering(dag, project)
-    for task, duty in tasks:
-        step = duty.step
+    for task, spec in tasks:
+        step = spec.step
         if step.node and step.action not in (Action.TEST, Action.FRESHNESS):
             rendering.builders.setdefault(step.node, []).append(task)
         for test in tests_run_by(project, step, scope.tests_apart):

@@ -7,7 +7,7 @@ from typing import Any
 
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.trigger_rules import STOP_AT_A_FAILURE
-from metadag.integrity.renderings import Rendering, duty_of
+from metadag.integrity.renderings import Rendering, spec_of
 from metadag.project.graph import Project
 
 _IGNORE = "or name it in metadag_ignore (`ignore=`) if that is meant"
@@ -23,7 +23,7 @@ def unmapped_models(renderings: list[Rendering], dags: Iterable[Any], ignore: li
             is_mapped = any(airflow_private.is_mapped(task) for its in own for task in its.builders.get(node.id, ()))
             if not is_mapped and not _is_ignored([node.name], ignore):
                 yield f"No mapped task builds the batched model {node.name}. Select it in a MetaDag, {_IGNORE}."
-    for task in (task for dag in dags for task in dag.tasks if not duty_of(task)):
+    for task in (task for dag in dags for task in dag.tasks if not spec_of(task)):
         if (id := cosmos_private.model_built_by(task)) in batched:
             yield (
                 f"The task {task.task_id} of {task.dag_id} builds the batched model {batched[id].name} with no window "

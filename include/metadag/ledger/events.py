@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, TypeAdapter
 
-from metadag.periods import NEVER, Spans
+from metadag.periods import NO_DAYS, Spans
 
 _PAIRS = TypeAdapter(list[tuple[int, int]])
 Days = Annotated[
@@ -158,7 +158,7 @@ class Announced(Event):
     """An asset event was sent."""
 
     kind = "announced"
-    days: Days = NEVER
+    days: Days = NO_DAYS
     saw: Seen = {}
     clears: int | None = None
 

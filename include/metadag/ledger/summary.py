@@ -3,7 +3,7 @@
 from typing import Any
 
 from metadag.ledger.events import Event, Scan, Seen, Verdict
-from metadag.ledger.state import Build, Day, History
+from metadag.ledger.history import Build, Day, History
 from metadag.periods import Timeline
 
 

@@ -7,9 +7,9 @@ from graphlib import TopologicalSorter
 from multiprocessing.connection import wait
 from typing import Literal, Protocol
 
+from metadag.execution.backend import Backend
 from metadag.execution.batches import Batch
 from metadag.execution.run import Run
-from metadag.execution.site import Site
 from metadag.local.worker import Job, Result, Worker
 from metadag.planning.request import Request
 from metadag.planning.steps import Action, Step, StepGraph, is_selected, tests_run_by
@@ -83,8 +83,8 @@ class LocalRunner:
             raise result.error
 
     def _new_worker(self) -> Worker:
-        def make_run(site: Site) -> Run:
-            return Run(self._session.project, site, self._request, self._selected, self._graph.tests_apart)
+        def make_run(backend: Backend) -> Run:
+            return Run(self._session.project, backend, self._request, self._selected, self._graph.tests_apart)
 
         return Worker(self._session, make_run, [*self._busy, *self._idle])
 

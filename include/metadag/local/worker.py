@@ -12,10 +12,10 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from metadag.errors import MetadagError, WarehouseError
+from metadag.execution.backend import Backend, connect
 from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
-from metadag.execution.site import Site, connect
 from metadag.planning.steps import Step
 from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session
@@ -38,7 +38,7 @@ class Result(NamedTuple):
 class Worker:
     """A fork of this process, so it has the parsed project. It opens one connection, and keeps it."""
 
-    def __init__(self, session: Session, make_run: Callable[[Site], Run], others: Iterable["Worker"]) -> None:
+    def __init__(self, session: Session, make_run: Callable[[Backend], Run], others: Iterable["Worker"]) -> None:
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe()
         inherited = [self.pipe, *(other.pipe for other in others)]
@@ -98,7 +98,7 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _serve(pipe: Connection, inherited: list[Connection], session: Session, make_run: Callable[[Site], Run]) -> None:
+def _serve(pipe: Connection, inherited: list[Connection], session: Session, make_run: Callable[[Backend], Run]) -> None:
     for other in inherited:
         other.close()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -107,20 +107,20 @@ def _serve(pipe: Connection, inherited: list[Connection], session: Session, make
     os.dup2(2, 1)
     log = logging.getLogger("metadag")
     log.handlers, log.propagate = [_Forwarder(pipe)], False
-    site = None
+    backend = None
     with suppress(KeyboardInterrupt, EOFError, ConnectionError):
         while True:
             job = pipe.recv()
             try:
-                site = site or connect(session, Options())
-                result = Result(execute(make_run(site), *job) if job else [])
+                backend = backend or connect(session, Options())
+                result = Result(execute(make_run(backend), *job) if job else [])
             except MetadagError as error:
                 result = Result([], error)
             except Exception:
                 result = Result([], WarehouseError(session.dbt.scrub(traceback.format_exc())))
             if isinstance(result.error, WarehouseError):
                 # The connection may be what failed.
-                site = None
+                backend = None
                 session.disconnect()
             pipe.send(result)
     session.disconnect()

@@ -6,42 +6,42 @@ from metadag.ledger.events import (
     Seen,
     Verdict,
 )
-from metadag.ledger.state import History
-from metadag.periods import ALWAYS, DUSK, NEVER, Spans
-from metadag.planning.facts import Facts, onwards
+from metadag.ledger.history import History
+from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
+from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
 _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
 
 
-def verdict(facts: Facts, test: Assertion) -> Verdict | None:
-    return facts.history(facts.project.subjects(test)[0]).verdicts.get(test.id)
+def verdict(state: ProjectState, test: Assertion) -> Verdict | None:
+    return state.history(state.project.subjects(test)[0]).verdicts.get(test.id)
 
 
-def applies(facts: Facts, test: Assertion) -> bool:
+def applies(state: ProjectState, test: Assertion) -> bool:
     """Freshness is a fact about the present, so historical runs neither check nor heed it."""
-    return test.id not in facts.request.ignored_tests and not (test.is_freshness and facts.request.historical)
+    return test.id not in state.request.ignored_tests and not (test.is_freshness and state.request.historical)
 
 
-def _holders(facts: Facts, subject: Node) -> list[Node]:
+def _holders(state: ProjectState, subject: Node) -> list[Node]:
     """The unbatched relations whose rebuild can change any row of the subject."""
-    nodes = (*facts.project.inputs(subject), subject) if subject.is_live else (subject,)
+    nodes = (*state.project.inputs(subject), subject) if subject.is_live else (subject,)
     return [node for node in nodes if node.role in (Role.STORED, Role.VIEW)]
 
 
-def showing(facts: Facts, subject: Node) -> Seen:
-    return {**facts.shown(subject), **{node.key: facts.history(node).last_write for node in _holders(facts, subject)}}
+def showing(state: ProjectState, subject: Node) -> Seen:
+    return {**state.shown(subject), **{node.key: state.history(node).last_write for node in _holders(state, subject)}}
 
 
-def _written_since(facts: Facts, subject: Node, seen: Seen) -> Spans:
-    shown = facts.shown(subject)
-    origins = facts.project.shown_origins(subject)
-    return Spans.union(facts.written(origin, seen.get(origin.key, 0), shown[origin.key]) for origin in origins)
+def _written_since(state: ProjectState, subject: Node, seen: Seen) -> Spans:
+    shown = state.shown(subject)
+    origins = state.project.shown_origins(subject)
+    return Spans.union(state.written(origin, seen.get(origin.key, 0), shown[origin.key]) for origin in origins)
 
 
-def _rewritten(facts: Facts, test: Assertion, last: Verdict) -> Spans:
-    subjects = facts.project.subjects(test)
-    return Spans.union(_written_since(facts, subject, last.saw.get(subject.key, {})) for subject in subjects)
+def _rewritten(state: ProjectState, test: Assertion, last: Verdict) -> Spans:
+    subjects = state.project.subjects(test)
+    return Spans.union(_written_since(state, subject, last.saw.get(subject.key, {})) for subject in subjects)
 
 
 def _is_redefined(test: Assertion, last: Verdict) -> bool:
@@ -51,152 +51,152 @@ def _is_redefined(test: Assertion, last: Verdict) -> bool:
     return bool(last.code) and last.code.partition(" ")[2] != test.code
 
 
-def untested(facts: Facts, test: Assertion) -> Spans:
-    subjects, last = facts.project.subjects(test), verdict(facts, test)
+def untested(state: ProjectState, test: Assertion) -> Spans:
+    subjects, last = state.project.subjects(test), verdict(state, test)
     if last is None or _is_redefined(test, last):
         # Nothing will ever run the tests of a relation that is built elsewhere, so they cannot be waited for.
-        if not any(node.is_built and not facts.history(node).outside for node in subjects):
-            return NEVER
-        never_seen = window(facts, test)
-        return ALWAYS if never_seen is None else never_seen
+        if not any(node.is_built and not state.history(node).outside for node in subjects):
+            return NO_DAYS
+        never_seen = window(state, test)
+        return ALL_DAYS if never_seen is None else never_seen
     for subject in subjects:
         seen = last.saw.get(subject.key, {})
-        if any(facts.history(node).last_write > seen.get(node.key, 0) for node in _holders(facts, subject)):
-            return ALWAYS
-    return _rewritten(facts, test, last)
+        if any(state.history(node).last_write > seen.get(node.key, 0) for node in _holders(state, subject)):
+            return ALL_DAYS
+    return _rewritten(state, test, last)
 
 
-def failed(facts: Facts, test: Assertion) -> Spans:
+def failed(state: ProjectState, test: Assertion) -> Spans:
     """The days that the test keeps from flowing on."""
-    last = verdict(facts, test)
+    last = verdict(state, test)
     if last is None or not last.is_failure:
-        return NEVER
+        return NO_DAYS
     if last.whole:
-        return ALWAYS
-    days, subject = last.failed - _rewritten(facts, test, last), facts.project.subjects(test)[0]
-    return onwards(days) if subject.incrementality and facts.is_ordered(subject) else days
+        return ALL_DAYS
+    days, subject = last.failed - _rewritten(state, test, last), state.project.subjects(test)[0]
+    return onwards(days) if subject.incrementality and state.is_ordered(subject) else days
 
 
-def suspects(facts: Facts, test: Assertion, subject: Node, origin: Node) -> Spans:
+def suspects(state: ProjectState, test: Assertion, subject: Node, origin: Node) -> Spans:
     """The days of a batched model at or above the subject that a failure is blamed on."""
-    last = verdict(facts, test)
+    last = verdict(state, test)
     if last is None or not last.is_failure:
-        return NEVER
-    blamed = _blamed(facts, last if subject.id == test.attached else last.but(failed=NEVER), subject, origin)
-    return blamed - facts.written(origin, last.saw.get(subject.key, {}).get(origin.key, 0))
+        return NO_DAYS
+    blamed = _blamed(state, last if subject.id == test.attached else last.but(failed=NO_DAYS), subject, origin)
+    return blamed - state.written(origin, last.saw.get(subject.key, {}).get(origin.key, 0))
 
 
-def _blamed(facts: Facts, last: Verdict, subject: Node, origin: Node) -> Spans:
-    calendar, built = origin.batching.calendar, facts.built(origin)
+def _blamed(state: ProjectState, last: Verdict, subject: Node, origin: Node) -> Spans:
+    calendar, built = origin.batching.calendar, state.built(origin)
     blamed = calendar.widen(last.failed)
     if last.whole and built:
-        unproven = facts.written(origin, last.cleared.get(subject.key, {}).get(origin.key, 0))
+        unproven = state.written(origin, last.cleared.get(subject.key, {}).get(origin.key, 0))
         blamed |= unproven or Spans.between(calendar.floor(built.end - 1), built.end)
     return blamed & built
 
 
-def _left_behind(facts: Facts, history: History) -> Iterator[tuple[str, Verdict]]:
+def _left_behind(state: ProjectState, history: History) -> Iterator[tuple[str, Verdict]]:
     """The failures of tests that have since been removed or disabled, by the test's name.
 
     A verdict without a definition is from an earlier release, under which its days passed long ago.
     """
     for id, last in history.verdicts.items():
-        if last.is_failure and last.definition and id not in facts.project.tests:
+        if last.is_failure and last.definition and id not in state.project.tests:
             yield id.split(".")[2], last
 
 
-def dropped_failures(facts: Facts, origin: Node, subjects: list[Node]) -> dict[str, Spans]:
+def dropped_failures(state: ProjectState, origin: Node, subjects: list[Node]) -> dict[str, Spans]:
     """For each test of these subjects that failed and is gone, the origin's days that are still as it saw them."""
     found = {}
-    for subject, history in zip(subjects, facts.records(subjects), strict=True):
-        for name, last in _left_behind(facts, history):
+    for subject, history in zip(subjects, state.records(subjects), strict=True):
+        for name, last in _left_behind(state, history):
             seen = last.saw.get(subject.key, {}).get(origin.key, 0)
-            unchanged = facts.days(origin, lambda day, seen=seen: day.seq <= seen and not day.adopted)  # type: ignore[misc]
-            if days := _blamed(facts, last, subject, origin) & unchanged:
+            unchanged = state.days(origin, lambda day, seen=seen: day.seq <= seen and not day.adopted)  # type: ignore[misc]
+            if days := _blamed(state, last, subject, origin) & unchanged:
                 found[name] = days
     return found
 
 
-def dropped_tests(facts: Facts, node: Node) -> list[str]:
+def dropped_tests(state: ProjectState, node: Node) -> list[str]:
     """The tests that failed on an unbatched node and are gone, until it has been built again."""
-    history = facts.history(node)
-    failures = _left_behind(facts, history)
+    history = state.history(node)
+    failures = _left_behind(state, history)
     return [name for name, last in failures if last.saw.get(node.key, {}).get(node.key, 0) >= history.last_write]
 
 
-def to_rebuild(facts: Facts, node: Node, batch_days: int) -> Spans:
+def to_rebuild(state: ProjectState, node: Node, batch_days: int) -> Spans:
     """The days of a batched model to build again, so that a mended source heals a failure at or below it."""
-    calendar, subjects = node.batching.calendar, facts.project.showing(node)
-    days = list(dropped_failures(facts, node, subjects).values())
-    for test, subject in ((its, one) for one in subjects for its in facts.project.tests_of(one)):
-        last = verdict(facts, test)
-        if last and applies(facts, test) and (blamed := suspects(facts, test, subject, node)):
+    calendar, subjects = node.batching.calendar, state.project.showing(node)
+    days = list(dropped_failures(state, node, subjects).values())
+    for test, subject in ((its, one) for one in subjects for its in state.project.tests_of(one)):
+        last = verdict(state, test)
+        if last and applies(state, test) and (blamed := suspects(state, test, subject, node)):
             first = min(calendar.ceil(calendar.add_days(blamed.end, -batch_days)), calendar.floor(blamed.end - 1))
-            days.append(blamed & (calendar.widen(last.failed) | Spans.between(first, DUSK)))
-    return Spans.union(days) - facts.days(node, lambda day: day.adopted)
+            days.append(blamed & (calendar.widen(last.failed) | Spans.between(first, MAX_TIME)))
+    return Spans.union(days) - state.days(node, lambda day: day.adopted)
 
 
-def window(facts: Facts, test: Assertion) -> Spans | None:
+def window(state: ProjectState, test: Assertion) -> Spans | None:
     """The days that the test has to see now, or None if it must see the whole table."""
-    project = facts.project
+    project = state.project
     subject = project.subjects(test)[0] if test.parents else None
     if not subject or subject.id != test.attached or test.kind not in _WINDOWED or test.has_threshold:
         return None
     if not subject.testing.days_max or subject.role is Role.EPHEMERAL:
         return None
-    calendar, last = project.calendar(subject), verdict(facts, test)
-    batched = facts.batched_shown(subject)
-    if built := Spans.union(facts.built(origin) for origin in batched):
+    calendar, last = project.calendar(subject), verdict(state, test)
+    batched = state.batched_shown(subject)
+    if built := Spans.union(state.built(origin) for origin in batched):
         newest = built.end
     else:
         # No write is recorded for it, so the days since the last verdict stand in for those written.
-        now = facts.request.now(calendar)
+        now = state.request.now(calendar)
         newest = calendar.floor(min(now, last.today) if last and last.cleared else now)
-    days = Spans.between(calendar.add_days(newest, -subject.testing.days_max), DUSK)
-    if _may_differ_anywhere(facts, subject, last):
-        days = ALWAYS
+    days = Spans.between(calendar.add_days(newest, -subject.testing.days_max), MAX_TIME)
+    if _may_differ_anywhere(state, subject, last):
+        days = ALL_DAYS
     elif last is None or subject.key not in last.cleared or _is_redefined(test, last):
-        adopted = (facts.days(origin, lambda day: day.adopted and not day.write) for origin in batched)
-        days |= ALWAYS - Spans.union(adopted)
+        adopted = (state.days(origin, lambda day: day.adopted and not day.write) for origin in batched)
+        days |= ALL_DAYS - Spans.union(adopted)
     else:
-        days |= _written_since(facts, subject, last.cleared[subject.key])
+        days |= _written_since(state, subject, last.cleared[subject.key])
     if not batched:
-        days |= facts.request.named_days(calendar)
-    return calendar.widen(days | (last.failed if last else NEVER)) & ALWAYS
+        days |= state.request.named_days(calendar)
+    return calendar.widen(days | (last.failed if last else NO_DAYS)) & ALL_DAYS
 
 
-def _may_differ_anywhere(facts: Facts, subject: Node, last: Verdict | None) -> bool:
+def _may_differ_anywhere(state: ProjectState, subject: Node, last: Verdict | None) -> bool:
     """Whether rows of any day may have changed since the test last saw them, though no write of that day says so."""
     if subject.is_origin:
         return False
     cleared = last.cleared.get(subject.key, {}) if last else {}
-    tables = [node for node in _holders(facts, subject) if node.role is Role.STORED]
-    if any(facts.history(table).last_write > cleared.get(table.key, -1) for table in tables):
+    tables = [node for node in _holders(state, subject) if node.role is Role.STORED]
+    if any(state.history(table).last_write > cleared.get(table.key, -1) for table in tables):
         return True
     # A view that joins two relations need not read both day for day.
-    joined = [node for node in facts.project.inputs(subject) if not node.is_live] if subject.is_live else []
-    if len(joined) > 1 and facts.project.origins(subject):
+    joined = [node for node in state.project.inputs(subject) if not node.is_live] if subject.is_live else []
+    if len(joined) > 1 and state.project.origins(subject):
         return True
     if not (last and cleared):
         return False
-    return last.code.partition(" ")[0] != subject.code or last.views not in ("", _views(facts, subject))
+    return last.code.partition(" ")[0] != subject.code or last.views not in ("", _views(state, subject))
 
 
-def _views(facts: Facts, subject: Node) -> str:
+def _views(state: ProjectState, subject: Node) -> str:
     """The code of the views and ephemeral models whose SQL a query of the subject runs, as they were last built."""
-    live = [node for node in (*facts.project.inputs(subject), subject) if subject.is_live and node.is_live]
-    return " ".join(build.code if (build := facts.history(node).build) else node.code for node in live)
+    live = [node for node in (*state.project.inputs(subject), subject) if subject.is_live and node.is_live]
+    return " ".join(build.code if (build := state.history(node).build) else node.code for node in live)
 
 
-def judge(facts: Facts, test: Assertion, pinned: Spans = NEVER, whole: bool = False) -> Verdict:
-    """The verdict to record for a test that ran on what `facts` show."""
-    subjects, last = facts.project.subjects(test), verdict(facts, test)
-    saw = {subject.key: showing(facts, subject) for subject in subjects}
+def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: bool = False) -> Verdict:
+    """The verdict to record for a test that ran on what `state` show."""
+    subjects, last = state.project.subjects(test), verdict(state, test)
+    saw = {subject.key: showing(state, subject) for subject in subjects}
     new = Verdict(saw=saw, cleared={}, code="", today=0, failed=pinned, whole=whole, definition=test.definition)
     if not whole:
-        today = facts.request.now(facts.project.calendar(subjects[0]))
+        today = state.request.now(state.project.calendar(subjects[0]))
         return new.but(
-            cleared=saw, code=f"{subjects[0].code} {test.code}", today=today, views=_views(facts, subjects[0])
+            cleared=saw, code=f"{subjects[0].code} {test.code}", today=today, views=_views(state, subjects[0])
         )
     if last and not _is_redefined(test, last):
         return new.but(cleared=last.cleared, code=last.code, today=last.today, views=last.views)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from metadag.periods import DUSK, NEVER, Span, Spans
+from metadag.periods import MAX_TIME, NO_DAYS, Span, Spans
 from metadag.project.nodes import Node
 
 
@@ -10,9 +10,9 @@ from metadag.project.nodes import Node
 class Change:
     """One write of a batch, as seen before it is committed. A microbatch model makes one for each of dbt's batches."""
 
-    days: Spans = NEVER
+    days: Spans = NO_DAYS
     """The days whose rows it changes. Those within the window may be left out, unless they were asked for."""
-    filled: Spans = NEVER
+    filled: Spans = NO_DAYS
     """The days that its rows lie in."""
     reads_itself: bool | None = None
     """Whether its SQL reads the model's own table. None if it creates the table, and so cannot."""
@@ -43,4 +43,4 @@ def overwritten(node: Node, window: Span, change: Change, known_reach: int) -> S
     """The later days whose batches, in date order, would have the last word on rows that this one changes."""
     calendar = node.batching.calendar
     reached = Spans((start, max(end, calendar.floor(end - 1) + known_reach)) for start, end in change.days)
-    return calendar.widen(reached) & Spans.between(window[1], DUSK) & node.batching.range
+    return calendar.widen(reached) & Spans.between(window[1], MAX_TIME) & node.batching.range

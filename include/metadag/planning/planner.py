@@ -8,11 +8,11 @@ from metadag.errors import InputError
 from metadag.ledger.events import (
     BuiltBatch,
 )
-from metadag.ledger.state import History
-from metadag.periods import DUSK, NEVER, Calendar, Span, Spans
+from metadag.ledger.history import History
+from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions
-from metadag.planning.facts import Facts, onwards
 from metadag.planning.gate import Hold, holds
+from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
@@ -33,27 +33,27 @@ class Plan:
         return next(reason for reason, days in self.reasons.items() if days & Spans([batch]))
 
 
-def batch_days(facts: Facts, node: Node) -> int:
-    return facts.request.conf.batch_days or node.batching.days_max
+def batch_days(state: ProjectState, node: Node) -> int:
+    return state.request.conf.batch_days or node.batching.days_max
 
 
-def plan(facts: Facts, node: Node) -> Plan:
-    meta, due = node.batching, facts.due(node)
+def plan(state: ProjectState, node: Node) -> Plan:
+    meta, due = node.batching, state.due(node)
     reasons: dict[str, Spans] = {}
-    wanted = NEVER
-    for reason, days in _needs(facts, node):
+    wanted = NO_DAYS
+    for reason, days in _needs(state, node):
         reasons[reason] = (meta.calendar.with_repeats(meta.calendar.widen(days)) & due) - wanted
         wanted |= reasons[reason]
     certain = wanted
-    if facts.is_ordered(node) and not facts.request.backfill:
+    if state.is_ordered(node) and not state.request.backfill:
         # An empty day that stays empty changes nothing, so what follows it is not certain to be needed.
-        later = (facts.built(node) & due & onwards(wanted)) - wanted
-        certain |= later & onwards(wanted - reasons.get("empty", NEVER))
+        later = (state.built(node) & due & onwards(wanted)) - wanted
+        certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS))
         reasons["stale"] |= later
         wanted |= later
-    held = gate(facts, node, wanted)
+    held = gate(state, node, wanted)
     free = wanted - Spans.union(hold.days for hold in held)
-    batches = list(islice(meta.calendar.batches(free, batch_days(facts, node)), MOST_BATCHES + 1))
+    batches = list(islice(meta.calendar.batches(free, batch_days(state, node)), MOST_BATCHES + 1))
     if len(batches) > MOST_BATCHES:
         raise InputError(
             f"{node.name} would need more than {MOST_BATCHES:,} batches for {meta.calendar.describe(free)}. "
@@ -62,26 +62,26 @@ def plan(facts: Facts, node: Node) -> Plan:
     return Plan(node, {reason: days & free for reason, days in reasons.items()}, batches, certain & free, held)
 
 
-def _needs(facts: Facts, node: Node) -> Iterator[tuple[str, Spans]]:
-    request, meta = facts.request, node.batching
-    calendar, due = meta.calendar, facts.due(node)
+def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
+    request, meta = state.request, node.batching
+    calendar, due = meta.calendar, state.due(node)
     if not request.routine:
         yield "requested", request.named_days(calendar)
-        yield "stale", NEVER if request.backfill else facts.stale(node, by_run=request.run)
+        yield "stale", NO_DAYS if request.backfill else state.stale(node, by_run=request.run)
         return
-    yield "missing", facts.missing(node)
-    yield "failed", assertions.to_rebuild(facts, node, batch_days(facts, node))
-    yield "stale", facts.stale(node)
+    yield "missing", state.missing(node)
+    yield "failed", assertions.to_rebuild(state, node, batch_days(state, node))
+    yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:
         return
-    yield "incomplete", facts.days(node, lambda day: day.partial)
+    yield "incomplete", state.days(node, lambda day: day.partial)
     if meta.lookback:
         # Provisional days older than the lookback are those that an outage made it miss.
-        yield "lookback", _recent(facts, node, meta.lookback + 1) | facts.days(node, lambda day: day.provisional)
+        yield "lookback", _recent(state, node, meta.lookback + 1) | state.days(node, lambda day: day.provisional)
     since = calendar.add_days(calendar.floor(request.now(calendar)), -meta.retry_empty_days)
-    recent = facts.days(node, lambda day: day.came_out_empty) & Spans.between(calendar.ceil(since), DUSK)
-    yield "empty", recent | _empty_at_the_end(facts.history(node))
+    recent = state.days(node, lambda day: day.came_out_empty) & Spans.between(calendar.ceil(since), MAX_TIME)
+    yield "empty", recent | _empty_at_the_end(state.history(node))
 
 
 def _empty_at_the_end(history: History) -> Spans:
@@ -99,18 +99,18 @@ def _empty_at_the_end(history: History) -> Spans:
     return Spans(spans)
 
 
-def _recent(facts: Facts, node: Node, units: int) -> Spans:
+def _recent(state: ProjectState, node: Node, units: int) -> Spans:
     """The newest units by the calendar, so a model that has ended has none once they have passed."""
-    return Spans.between(node.batching.calendar.shift(facts.due_end(node), -units), DUSK)
+    return Spans.between(node.batching.calendar.shift(state.due_end(node), -units), MAX_TIME)
 
 
-def gate(facts: Facts, node: Node, days: Spans) -> list[Hold]:
+def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
     """The holds on these days, supposing that all of them are built together."""
     if not days:
         return []
-    held = holds(facts, node, days)
-    if facts.is_ordered(node):
-        gaps = (facts.missing(node) | facts.stale(node)) - days
+    held = holds(state, node, days)
+    if state.is_ordered(node):
+        gaps = (state.missing(node) | state.stale(node)) - days
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
@@ -118,22 +118,22 @@ def gate(facts: Facts, node: Node, days: Spans) -> list[Hold]:
     return held
 
 
-def fatal(facts: Facts, node: Node, held: Iterable[Hold]) -> list[Hold]:
+def fatal(state: ProjectState, node: Node, held: Iterable[Hold]) -> list[Hold]:
     """The holds that fail a task. The others wait for a later run."""
-    asked = facts.request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NEVER
+    asked = state.request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NO_DAYS
     return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
 
 
-def built_event(facts: Facts, node: Node, span: Span) -> BuiltBatch:
-    """The record of a batch that begins on what `facts` show, but for its rows."""
-    meta, request, days = node.batching, facts.request, Spans([span])
+def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
+    """The record of a batch that begins on what `state` show, but for its rows."""
+    meta, request, days = node.batching, state.request, Spans([span])
     calendar = meta.calendar
     # A historical run reads today's data, whatever day it stands for.
     now = request.clock if request.historical else request.now(calendar)
-    provisional = NEVER if request.historical or not meta.lookback else _recent(facts, node, meta.lookback)
-    partial, saw = days & facts.unfinished(node, now), facts.visible(node)
+    provisional = NO_DAYS if request.historical or not meta.lookback else _recent(state, node, meta.lookback)
+    partial, saw = days & state.unfinished(node, now), state.visible(node)
     built = BuiltBatch(days=days, rows=[], code=node.code, saw=saw, partial=partial, provisional=days & provisional)
-    return built.but(recreate=True) if facts.history(node).recreate and not request.routine else built
+    return built.but(recreate=True) if state.history(node).recreate and not request.routine else built
 
 
 def counted_units(calendar: Calendar, rows: Mapping[int, int]) -> list[tuple[int, int, int]]:

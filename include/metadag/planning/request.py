@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ValidationError
 
 from metadag.errors import InputError
-from metadag.periods import DUSK, NEVER, Calendar, Span, Spans
+from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.project.meta import Block, Date, SomeDays, Switch, explain
-from metadag.spelling import near_miss
+from metadag.user_input import near_miss
 
 _OTHER_WORDS = {
     "start": "start_date",
@@ -61,12 +61,12 @@ class Conf(Block):
         if self.date:
             return Spans([self.date.unit(calendar)])
         if not self.start_date:
-            return NEVER
+            return NO_DAYS
         start = self.start_date.unit(calendar)[0]
         if self.days_max:
             first = self.start_date.unit(Calendar("hour" if calendar.grain == "hour" else "day", calendar.timezone))[0]
             return Spans.between(start, calendar.ceil(calendar.add_days(first, self.days_max)))
-        return Spans.between(start, self.end_date.unit(calendar)[1] if self.end_date else DUSK)
+        return Spans.between(start, self.end_date.unit(calendar)[1] if self.end_date else MAX_TIME)
 
 
 def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: bool = False) -> Conf:

@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from metadag.periods import Calendar
 from metadag.project.nodes import Assertion, Node, Role, UnitTest
 from metadag.project.problems import Problem
-from metadag.spelling import near_miss
+from metadag.user_input import near_miss
 
 
 class Project:

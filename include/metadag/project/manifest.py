@@ -13,7 +13,7 @@ from metadag.project.meta import Block, Freshness, Incrementality, Testing, Watc
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
 from metadag.project.problems import Level, Problem, Report
 from metadag.project.strategy import check_repeatable, read_strategy
-from metadag.spelling import is_blank, is_on, near_miss, read_word
+from metadag.user_input import is_blank, is_on, near_miss, read_word
 
 Raw = Mapping[str, Any]
 

@@ -17,9 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from metadag.periods import DUSK, Calendar, Grain, Spans
+from metadag.periods import MAX_TIME, Calendar, Grain, Spans
 from metadag.project.problems import Report
-from metadag.spelling import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
+from metadag.user_input import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
 
 MOST_DAYS = 10_000
 _OTHER_WORDS = {
@@ -106,7 +106,7 @@ class Incrementality(Block):
 
     @cached_property
     def range(self) -> Spans:
-        end = self.end_date.unit(self.calendar)[1] if self.end_date else DUSK
+        end = self.end_date.unit(self.calendar)[1] if self.end_date else MAX_TIME
         return Spans.between(self.start_date.unit(self.calendar)[0], end)
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from metadag.project.meta import Incrementality
 from metadag.project.nodes import Node, Relation, Role
 from metadag.project.problems import Problem, Report
 from metadag.project.schedule import read_schedule
-from metadag.spelling import is_blank, is_on, read_moment
+from metadag.user_input import is_blank, is_on, read_moment
 
 Raw = Mapping[str, Any]
 

@@ -4,7 +4,7 @@ import re
 
 from croniter import croniter
 
-from metadag.spelling import near_miss
+from metadag.user_input import near_miss
 
 PRESETS = {
     "@hourly": "0 * * * *",

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from metadag.errors import InputError
-from metadag.periods import NEVER, Span, Spans
+from metadag.periods import NO_DAYS, Span, Spans
 from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn
@@ -23,7 +23,7 @@ class Changes:
         self._session, self._node, self._write = session, node, write
         self._is_new = "incoming" not in write
         self._incoming: str = write.get("incoming", node.table.sql)
-        self._filled, self._new_rows = NEVER, 0
+        self._filled, self._new_rows = NO_DAYS, 0
         self._expected: tuple[int, int] | None = None
         calendar = node.batching.calendar
         bounds = [calendar.instant(datetime.fromisoformat(bound)) for bound in write["microbatch"]]
@@ -53,7 +53,7 @@ class Changes:
         node, dialect = self._node, self._session.dialect
         keeps_to_window = node.strategy.name == "replace_window" or (node.microbatch and dialect.filters_microbatches)
         if keeps_to_window and not self._is_new:
-            return NEVER
+            return NO_DAYS
         tables = Tables(self._session)
         if self._is_new:
             tables.require_column(node, node.date_column)
@@ -68,7 +68,7 @@ class Changes:
         if beyond or search.by_value:
             return self._differing(column)
         if node.strategy.has_key(node.date_column):
-            return NEVER
+            return NO_DAYS
         if not search.everywhere and (counters := dialect.row_counters(node.table.sql)):
             # Without an index, a join to the whole table would cost half as much as the merge itself.
             within = f"(select count(*) from {self._replaced()} and {column.within(self._window)})"
@@ -76,7 +76,7 @@ class Changes:
                 f"select {counters}, {0 if search.is_first_build else within}"
             )
             self._expected = (replaced + matched, written + self._new_rows)
-            return NEVER
+            return NO_DAYS
         elsewhere = column.within(REAL_DAYS - self._days(column, self._window))
         return self._spans(column, f"select distinct {column.bucket} from {self._replaced()} and {elsewhere}")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from metadag.errors import InputError
-from metadag.periods import ALWAYS, Spans
+from metadag.periods import ALL_DAYS, Spans
 from metadag.project.nodes import Assertion, Node
 from metadag.project.strategy import is_same_column
 from metadag.warehouse.columns import TimeColumn
@@ -50,9 +50,9 @@ class WindowFilter:
         # Where the key holds testing.date_column, unique_key_meta compares only the rows that the filter gives it.
         if written is None or test.generic == "unique_key_meta":
             column = written or tested
-            return cls(column.within(ALWAYS, or_null=True), column, ALWAYS)
+            return cls(column.within(ALL_DAYS, or_null=True), column, ALL_DAYS)
         return cls(
-            f"({written.within(days, or_null=True)} or {tested.within(days, or_null=True)})", written, ALWAYS, True
+            f"({written.within(days, or_null=True)} or {tested.within(days, or_null=True)})", written, ALL_DAYS, True
         )
 
     def is_on(self, column: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from metadag.errors import InputError
 from metadag.ledger.events import Announced, Event, Loaded, Stamp, Tested, read_event, write_event
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.ledger.summary import read_summary, summarise
 from metadag.warehouse.locks import locked
 from metadag.warehouse.session import Session

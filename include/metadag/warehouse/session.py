@@ -15,12 +15,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from metadag.collecting import without_collection
 from metadag.errors import InputError, WarehouseError
+from metadag.gc_pause import gc_paused
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
-from metadag.spelling import is_on
+from metadag.user_input import is_on
 from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
 from metadag.warehouse.dialects import dialect_of
 from metadag.warehouse.process import DbtProcess
@@ -150,7 +150,7 @@ class Session:
     def _load_project(self) -> Project:
         saved = self._derived("project", source_stamp("project"), self.ledger_relation.database)
         if saved.exists():
-            with without_collection():
+            with gc_paused():
                 project: Project = pickle.loads(saved.read_bytes())
             return project
         for outdated in saved.parent.iterdir():

@@ -10,7 +10,7 @@ from metadag.errors import InputError, WarehouseError
 from metadag.ledger.events import (
     Scan,
 )
-from metadag.periods import ALWAYS, Spans
+from metadag.periods import ALL_DAYS, Spans
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
 from metadag.warehouse.session import Session
@@ -46,7 +46,7 @@ class Tables:
         if self._session.dialect.column(name).strip('"`').lower() not in (name.lower() for name in names):
             raise InputError(f"{node.name} has no column {name}. {_mend(node, key)}")
 
-    def count_rows(self, node: Node, days: Spans = ALWAYS) -> dict[int, int]:
+    def count_rows(self, node: Node, days: Spans = ALL_DAYS) -> dict[int, int]:
         """By the start of each unit that has any."""
         return self._count(node, self.column(node, node.date_column), days)
 
@@ -69,17 +69,17 @@ class Tables:
         """Returns a function that gives the days whose rows have changed since now. Both read the whole table."""
         column, dialect = self.column(node, node.date_column), self._session.dialect
         since = dialect.next_transaction and self._session.query(dialect.next_transaction)[0][0]
-        before = self._count(node, column, ALWAYS)
+        before = self._count(node, column, ALL_DAYS)
 
         def changed() -> Spans:
-            starts = {start for start, _ in before.items() ^ self._count(node, column, ALWAYS).items()}
+            starts = {start for start, _ in before.items() ^ self._count(node, column, ALL_DAYS).items()}
             if since:
-                starts |= self._count(node, column, ALWAYS, dialect.written_since(since)).keys()
+                starts |= self._count(node, column, ALL_DAYS, dialect.written_since(since)).keys()
             return Spans((start, column.calendar.shift(start, 1)) for start in starts)
 
         return changed
 
-    def look(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]:
+    def scan_source(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]:
         """What to remember for the next look, and the days that have gained rows since the last.
 
         A look keeps the newest load time, and for each day the number and the sum of the load times that lie within

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from metadag.cli import options
-from metadag.execution import batches, testing, whole
+from metadag.execution import batches, testing, unbatched
 from metadag.execution.run import open_run
 from metadag.project.nodes import Role
 from metadag.warehouse.session import Settings, open_session
@@ -38,7 +38,7 @@ def play(shop, day):
                     batches.build(run, node, batch)
                     built.setdefault(node.name, []).append(batch.label)
             elif node.is_built:
-                whole.build(run, node, if_changed=node.role is Role.VIEW or node.resource == "seed")
+                unbatched.build(run, node, if_changed=node.role is Role.VIEW or node.resource == "seed")
             done.add(node.id)
             testing.run_tests(run, [test for test in project.tests_of(node) if done >= set(test.parents)])
     return built

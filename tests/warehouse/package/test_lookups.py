@@ -18,12 +18,12 @@ def test_meta_values_scalars_and_the_load_time_reach_the_table(anywhere):
             {{ metadag.select_first_value("select 1 where false", -1) }} as no_rows,
             {{ metadag.updated_at() }}
     """
-    project.model("facts", sql, materialized="table", meta={"maturity": "high", "limits": {"retries": 0}})
+    project.model("state", sql, materialized="table", meta={"maturity": "high", "limits": {"retries": 0}})
 
     before = datetime.now(UTC)
     assert project.succeed("run").deprecations == []
-    assert db.run("select * from analytics.facts")[0][:-1] == ("high", "fallback", 0, "platform", "ingest", 42, -1)
-    assert before < db.value("select updated_at from analytics.facts") < datetime.now(UTC)
+    assert db.run("select * from analytics.state")[0][:-1] == ("high", "fallback", 0, "platform", "ingest", 42, -1)
+    assert before < db.value("select updated_at from analytics.state") < datetime.now(UTC)
 
 
 def test_bad_arguments_are_explained(project):

@@ -11,7 +11,7 @@ from metadag.ledger.events import (
     Began,
     BuiltNode,
 )
-from metadag.planning import assertions, gate, truth
+from metadag.planning import assertions, corrections, gate
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -25,13 +25,13 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         return False
     sources.watch(run, run.project.inputs(node))
     with views.sparing_other_views(run, node), run.writing(node):
-        facts = run.facts()
-        views.require(run, facts, run.project.inputs(node))
-        if held := gate.holds(facts, node):
-            catch_up(run, facts, node, held)
-            raise_if_blocked(facts, node, held)
+        state = run.state()
+        views.require(run, state, run.project.inputs(node))
+        if held := gate.holds(state, node):
+            catch_up(run, state, node, held)
+            raise_if_blocked(state, node, held)
             return False
-        history = facts.history(node)
+        history = state.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
         unchanged = node.code and history.build and history.build.code == node.code and not history.building
         if (
@@ -43,13 +43,13 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             log.info("%s has not changed since it was built.", node.name)
             return False
         require_inputs(run, node)
-        for test in assertions.dropped_tests(facts, node):
+        for test in assertions.dropped_tests(state, node):
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
-        built = BuiltNode(code=node.code, saw=facts.visible(node), full_refresh=request.conf.full_refresh)
-        run.record(node, [Began(), *truth.description(node, history)])
-        run.site.dbt.build(node, full_refresh)
-        has_rows = node.role is Role.STORED and any(run.project.children(node)) and run.site.tables.has_rows(node)
-        run.record(node, [built, *truth.description(node, history, has_rows=has_rows)])
+        built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
+        run.record(node, [Began(), *corrections.description(node, history)])
+        run.backend.dbt.build(node, full_refresh)
+        has_rows = node.role is Role.STORED and any(run.project.children(node)) and run.backend.tables.has_rows(node)
+        run.record(node, [built, *corrections.description(node, history, has_rows=has_rows)])
     log.info("Built %s.", node.name)
     return True

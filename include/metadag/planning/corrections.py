@@ -9,11 +9,11 @@ from metadag.ledger.events import (
     Linked,
     Lost,
 )
-from metadag.ledger.state import History
-from metadag.periods import ALWAYS, DAWN, Spans
-from metadag.planning.facts import Facts
+from metadag.ledger.history import History
+from metadag.periods import ALL_DAYS, MIN_TIME, Spans
 from metadag.planning.planner import counted_units
 from metadag.planning.request import Request
+from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Node
 
@@ -47,12 +47,12 @@ def is_refreshing(request: Request, node: Node, history: History) -> bool:
     return request.conf.full_refresh and node.may_full_refresh and request.run not in history.refreshed_by
 
 
-def full_refresh(facts: Facts, node: Node) -> Iterator[Event]:
+def full_refresh(state: ProjectState, node: Node) -> Iterator[Event]:
     """Begins a full refresh, or takes up one that never replaced the table, whatever was built into it since."""
-    history = facts.history(node)
-    if is_refreshing(facts.request, node, history):
-        yield Lost(days=history.days.where(lambda _: True) & ALWAYS, full_refresh=True)
-    elif history.recreate and facts.request.routine and (built := facts.built(node)):
+    history = state.history(node)
+    if is_refreshing(state.request, node, history):
+        yield Lost(days=history.days.where(lambda _: True) & ALL_DAYS, full_refresh=True)
+    elif history.recreate and state.request.routine and (built := state.built(node)):
         yield Lost(days=built)
 
 
@@ -106,29 +106,29 @@ def other_days(node: Node, key: str, earlier: str) -> str:
     )
 
 
-def reset(facts: Facts, origin: Node) -> Iterator[Event]:
+def reset(state: ProjectState, origin: Node) -> Iterator[Event]:
     """For a model whose record was deleted: its events go on after all that its readers have seen of the old one."""
     seen = [0]
-    for history in facts.records(facts.project.readers(origin)):
+    for history in state.records(state.project.readers(origin)):
         views = [history.baseline, history.announced_saw, history.build.saw if history.build else {}]
         views += [day.saw for _, _, day in history.days]
         views += [view for verdict in history.verdicts.values() for view in verdict.saw.values()]
         seen += [view.get(origin.key, 0) for view in views]
     if max(seen):
-        until = facts.project.calendar(origin).ceil(facts.request.clock)
-        days = origin.batching.range & Spans.between(DAWN, until) if origin.incrementality else Spans()
+        until = state.project.calendar(origin).ceil(state.request.clock)
+        days = origin.batching.range & Spans.between(MIN_TIME, until) if origin.incrementality else Spans()
         yield Lost(days=days, written=True, after=max(seen))
 
 
-def links(facts: Facts, node: Node, origins: Iterable[Node] = ()) -> Iterator[Event]:
+def links(state: ProjectState, node: Node, origins: Iterable[Node] = ()) -> Iterator[Event]:
     """Starts to follow upstreams that built days have no record of. Only writes from this run on will count."""
-    history, saw = facts.history(node), {}
-    for origin in origins or facts.project.origins(node):
+    history, saw = state.history(node), {}
+    for origin in origins or state.project.origins(node):
         if origin.key not in history.baseline and any(
             day.status == "built" and origin.key not in day.saw for _, _, day in history.days
         ):
-            theirs = facts.history(origin)
-            mine = [day.write for _, _, day in theirs.days if day.write and day.run == facts.request.run]
+            theirs = state.history(origin)
+            mine = [day.write for _, _, day in theirs.days if day.write and day.run == state.request.run]
             saw[origin.key] = min(mine) - 1 if mine else theirs.last_write
     if saw:
         yield Linked(saw=saw)

@@ -18,7 +18,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Duty:
+class TaskSpec:
     """A task's step, and what else the task has to know."""
 
     scope: Scope = field(repr=False)
@@ -31,5 +31,5 @@ class Duty:
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     """Cosmos's operator arguments. A mapped task would serialize their repr, which differs between parses."""
 
-    def __deepcopy__(self, memo: object) -> "Duty":
+    def __deepcopy__(self, memo: object) -> "TaskSpec":
         return self

@@ -11,7 +11,7 @@ from metadag.ledger.events import (
     Scan,
     Stamp,
 )
-from metadag.ledger.state import History
+from metadag.ledger.history import History
 from metadag.periods import Span, Spans
 from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Node, UnitTest
@@ -33,7 +33,7 @@ class Rows(Protocol):
     def count_rows(self, node: Node, days: Spans = ...) -> dict[int, int]: ...
     def has_rows(self, node: Node, days: Spans | None = ...) -> bool: ...
     def follow(self, node: Node) -> Callable[[], Spans]: ...
-    def look(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]: ...
+    def scan_source(self, source: Node, last: Scan | None, clock: int) -> tuple[Scan, Spans]: ...
 
 
 class Builder(Protocol):
@@ -52,15 +52,15 @@ class Lock(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class Backend:
     ledger: Record
     tables: Rows
     dbt: Builder
     lock: Lock
 
 
-def connect(session: Session, options: Options) -> Site:
+def connect(session: Session, options: Options) -> Backend:
     session.connect()
     ledger = Ledger(session)
     ledger.check()
-    return Site(ledger, Tables(session), Runner(session, options), partial(locked, session))
+    return Backend(ledger, Tables(session), Runner(session, options), partial(locked, session))

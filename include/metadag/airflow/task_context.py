@@ -10,11 +10,11 @@ from typing import Any
 
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import read_request
-from metadag.airflow.duties import Duty, Scope
+from metadag.airflow.task_spec import Scope, TaskSpec
 from metadag.errors import InputError
+from metadag.execution.backend import connect
 from metadag.execution.run import Run
 from metadag.execution.selection import describe, selection, selectors_left_out
-from metadag.execution.site import connect
 from metadag.planning.steps import Action, is_selected
 from metadag.project.nodes import Role
 from metadag.warehouse.process import interpreter_of
@@ -39,9 +39,9 @@ _OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` a
 
 
 @contextmanager
-def open_task(duty: Duty, stock: Any, context: Any, even_unselected: bool = False) -> Iterator[Run | None]:
+def open_task(spec: TaskSpec, stock: Any, context: Any, even_unselected: bool = False) -> Iterator[Run | None]:
     """`stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task."""
-    request = read_request(context, duty.scope.shadowed_params)
+    request = read_request(context, spec.scope.shadowed_params)
     cosmos_private.run_interceptors(stock, context)
     with cosmos_private.profiles_file(stock.profile_config) as (profiles_file, secrets):
         env = {**cosmos_private.environment(stock, context), **secrets}
@@ -58,10 +58,10 @@ def open_task(duty: Duty, stock: Any, context: Any, even_unselected: bool = Fals
             run=request.run,
         )
         with open_session(settings) as session:
-            _check_shape(session, duty)
-            request = replace(request, ignored_tests=_excluded_tests(session, duty.scope))
-            selected = selection(session, request, duty.scope.nodes)
-            if request.conf.select and not (even_unselected or is_selected(session.project, duty.step, selected)):
+            _check_shape(session, spec)
+            request = replace(request, ignored_tests=_excluded_tests(session, spec.scope))
+            selected = selection(session, request, spec.scope.nodes)
+            if request.conf.select and not (even_unselected or is_selected(session.project, spec.step, selected)):
                 yield None
             else:
                 # A model's plan has said it for its batches.
@@ -73,20 +73,20 @@ def open_task(duty: Duty, stock: Any, context: Any, even_unselected: bool = Fals
                     connect(session, _options(session, stock, context)),
                     request,
                     selected,
-                    tests_apart=duty.scope.tests_apart,
+                    tests_apart=spec.scope.tests_apart,
                     most_tasks=airflow_private.most_mapped_tasks(),
-                    recreates=duty.step.action is Action.BUILD and cosmos_private.refreshes_fully(stock),
+                    recreates=spec.step.action is Action.BUILD and cosmos_private.refreshes_fully(stock),
                     only_if_changed=cosmos_private.loads_seed_only_if_changed(stock),
                 )
 
 
-def _check_shape(session: Session, duty: Duty) -> None:
-    project, (_, node, test, _) = session.project, duty.step
+def _check_shape(session: Session, spec: TaskSpec) -> None:
+    project, (_, node, test, _) = session.project, spec.step
     if (node and node not in project.nodes) or (test and test not in project.tests):
         raise InputError(f"The dbt project has no {test or node}. {_OUTDATED}")
-    if node and not test and duty.batched != (project.nodes[node].role is Role.BATCHED):
+    if node and not test and spec.batched != (project.nodes[node].role is Role.BATCHED):
         problems = "".join(f"\n{problem}" for problem in project.problems_for([node]))
-        raise InputError(f"{node} is {'no longer' if duty.batched else 'now'} batched. {_OUTDATED}{problems}")
+        raise InputError(f"{node} is {'no longer' if spec.batched else 'now'} batched. {_OUTDATED}{problems}")
 
 
 def _excluded_tests(session: Session, scope: Scope) -> frozenset[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Making many objects that all stay alive would have the collector walk them again and again."""
     was_on = gc.isenabled()
     gc.disable()

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from metadag.ledger.events import (
     Seen,
 )
-from metadag.ledger.state import Day, History
-from metadag.periods import ALWAYS, DAWN, DUSK, NEVER, Spans
+from metadag.ledger.history import Day, History
+from metadag.periods import ALL_DAYS, MAX_TIME, MIN_TIME, NO_DAYS, Spans
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 
 
-class Facts:
+class ProjectState:
     """One run's view of the ledger. Make a new one after the ledger has changed."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Facts:
 
     def due(self, node: Node) -> Spans:
         """The days of a batched model that are due, along with every upstream period that they read."""
-        return node.batching.range & Spans.between(DAWN, self.due_end(node))
+        return node.batching.range & Spans.between(MIN_TIME, self.due_end(node))
 
     def due_end(self, node: Node) -> int:
         if node.id not in self._due:
@@ -58,7 +58,7 @@ class Facts:
     def unfinished(self, node: Node, now: int) -> Spans:
         """The days that are not over by now, or that read such days."""
         calendar = node.batching.calendar
-        return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), DUSK)
+        return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), MAX_TIME)
 
     def is_ordered(self, node: Node) -> bool:
         """Whether each day of a batched model depends on its earlier days."""
@@ -89,7 +89,7 @@ class Facts:
         Only a day's last write is known, so one that is later than `until` may hide one in between.
         """
         if until is not None and until <= after:
-            return NEVER
+            return NO_DAYS
         return self.history(origin).days.where(lambda day: day.write > after)
 
     def shown(self, node: Node) -> Seen:
@@ -117,8 +117,8 @@ class Facts:
         """The days of the node that read these days of an upstream. An unbatched node is built whole."""
         meta = node.incrementality
         if not meta:
-            return ALWAYS if upstream_days else NEVER
-        return meta.calendar.widen(upstream_days, meta.reads_days_after, meta.reads_days_before) & ALWAYS
+            return ALL_DAYS if upstream_days else NO_DAYS
+        return meta.calendar.widen(upstream_days, meta.reads_days_after, meta.reads_days_before) & ALL_DAYS
 
     def stale(self, node: Node, by_run: str | None = None) -> Spans:
         """Built days that read a write which has been superseded; `by_run` counts only that run's builds."""
@@ -177,4 +177,4 @@ def oldest(views: Iterable[Seen]) -> Seen:
 
 
 def onwards(spans: Spans) -> Spans:
-    return Spans.between(spans.start, DUSK) if spans else NEVER
+    return Spans.between(spans.start, MAX_TIME) if spans else NO_DAYS

@@ -40,14 +40,14 @@ class RecipeBook:
 
     def get(self, task_id: str) -> "Recipe | None":
         recipe: Recipe | None = self._read(task_id)
-        return recipe and replace(recipe, duty=replace(recipe.duty, scope=self._read(":scope")))
+        return recipe and replace(recipe, spec=replace(recipe.spec, scope=self._read(":scope")))
 
     def keep(self, recipes: Mapping[str, "Recipe"], ids: frozenset[str]) -> None:
         """`ids` are those of all groups and tasks, with or without a recipe."""
         entries: dict[str, Any] = {":stamp": self._stamp, ":ids": ids}
         for id, recipe in recipes.items():
-            entries[":scope"] = recipe.duty.scope
-            entries[id] = replace(recipe, duty=replace(recipe.duty, scope=None))  # type: ignore[arg-type]
+            entries[":scope"] = recipe.spec.scope
+            entries[id] = replace(recipe, spec=replace(recipe.spec, scope=None))  # type: ignore[arg-type]
         with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
             with closing(sqlite3.connect(Path(folder, "draft"))) as db, db:
                 db.execute("create table entry (name text primary key, data blob)")
