@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from metadag.periods import NO_DAYS
+from metadag.periods import MAX_TIME, NO_DAYS, Spans
 from metadag.planning import assertions, changes
 from metadag.warehouse.columns import TimeColumn
 from support.differential.history import History
@@ -15,8 +15,9 @@ from support.differential.oracle import Oracle
 from support.differential.trial import Fault, Trial, load_source, tables
 
 # Any change to what `History` draws gives each seed another history, so these have to be found again.
-KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET = 105, 175, 69
-QUICK = [KEYS_CROSS_DAYS, DIMENSION_BREAKS, SUMMER_IN_EET, 1, 8]
+KEYS_CROSS_DAYS, KEYS_STAY, DIMENSION_BREAKS, SUMMER_IN_EET = 105, 72, 175, 69
+NULL_KEY_IN_A_MICROBATCH = 8
+QUICK = [KEYS_CROSS_DAYS, KEYS_STAY, DIMENSION_BREAKS, SUMMER_IN_EET, NULL_KEY_IN_A_MICROBATCH]
 
 
 def seeds():
@@ -34,6 +35,10 @@ def test_a_history_ends_as_plain_dbt_would_leave_it(seed, tmp_path, db):
 
 def overwritten_days_are_not_built_again(monkeypatch):
     monkeypatch.setattr(changes, "overwritten", lambda *_: NO_DAYS)
+
+
+def all_later_days_are_built_again(monkeypatch):
+    monkeypatch.setattr(changes, "overwritten", lambda node, window, *_: Spans.between(window[1], MAX_TIME))
 
 
 def a_rebuilt_table_is_tested_on_its_new_days_only(monkeypatch):
@@ -55,6 +60,7 @@ def postgres_is_asked_for_a_rows_day_by_the_zones_name(monkeypatch):
     ("plant", "seed", "fault", "detail"),
     [
         (overwritten_days_are_not_built_again, KEYS_CROSS_DAYS, Fault.DIFFERS, "events lacks"),
+        (all_later_days_are_built_again, KEYS_STAY, Fault.REBUILT, "events read"),
         (a_rebuilt_table_is_tested_on_its_new_days_only, DIMENSION_BREAKS, Fault.FLOWED, "mart"),
         (postgres_is_asked_for_a_rows_day_by_the_zones_name, SUMMER_IN_EET, Fault.DIFFERS, "events lacks"),
     ],
