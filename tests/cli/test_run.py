@@ -135,3 +135,9 @@ def test_the_dbt_on_path_is_used_where_only_it_has_the_adapter(step_lab, tmp_pat
         command = [sys.executable, "-c", without_adapter, "run", *AS_OF, *flags]
         subprocess.run(command, cwd=step_lab.folder, env=env, check=True)
     assert step_lab.rows("a", "amount") == [(4,)]
+
+    step_lab.batched("slow", sql=COPY.format(f"{RAW}, (select pg_sleep(3600)) as nap"))
+    with subprocess.Popen([*command[:4], *AS_OF, "-s", "slow"], cwd=step_lab.folder, env=env) as running:
+        until(lambda: step_lab.db.value(SLEEPING) or running.poll() is not None, "the slow batch")
+        running.terminate()
+    assert (running.returncode, step_lab.db.value(SLEEPING)) == (128 + signal.SIGTERM, 0)

@@ -217,7 +217,9 @@ class World:
             rows = within(self.rows(self.project.nodes[test.attached]), window or ALL_DAYS)
             self.passed |= {(test.id, row) for row in rows if not row.bad}
             bad = {row for row in rows if row.bad}
-            outcomes[test.id] = Outcome("fail" if bad else "pass", fails_on=lambda days, _, bad=bad: within(bad, days))
+            outcomes[test.id] = Outcome(
+                "fail" if bad else "pass", fails_on=lambda days, _, bad=bad: bool(within(bad, days))
+            )
         return outcomes
 
     # Airflow

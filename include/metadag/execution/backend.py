@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from metadag.ledger.events import (
-    Event,
-    Scan,
-    Stamp,
-)
+from metadag.ledger.events import Event, Scan, Stamp
 from metadag.ledger.history import History
 from metadag.periods import Span, Spans
 from metadag.planning.changes import Change, Search

@@ -5,7 +5,7 @@ import math
 from itertools import islice
 from typing import Any
 
-from metadag.errors import WarehouseError
+from metadag.errors import InputError, WarehouseError
 from metadag.execution import selection, sources, views
 from metadag.execution.gating import catch_up, describe, raise_if_blocked
 from metadag.execution.links import link_readers
@@ -110,7 +110,7 @@ def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
         try:
             build(run, node, batch)
             return
-        except WarehouseError as error:
+        except (WarehouseError, InputError) as error:
             if batch is batches[-1]:
                 raise
             log.warning("%s", error)
@@ -119,6 +119,9 @@ def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
 def _has_been_led(run: Run, node: Node, batch: Batch) -> bool:
     """After a clear the model may have changed, so its batches take turns."""
     request = run.request
+    # What a hook changes is found by comparing the whole table, which other batches must then leave alone.
+    if node.hooks_write:
+        return False
     if node.batching.max_active_batches == 1 or request.clears != batch.clears or run.is_unbuilt(node):
         return False
     state = run.state()

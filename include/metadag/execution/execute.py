@@ -1,12 +1,14 @@
 """The one way to do a step, whoever runs the graph."""
 
-from contextlib import suppress
+import logging
 
 from metadag.errors import GateError
 from metadag.execution import batches, testing, unbatched, views
 from metadag.execution.batches import Batch
-from metadag.execution.run import FirstDo, Run
+from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
 from metadag.planning.steps import Action, Step, tests_run_by
+
+log = logging.getLogger("metadag")
 
 
 def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
@@ -21,9 +23,13 @@ def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
         except FirstDo as first:
             for missing in first.steps:
                 run.attempts[missing] += 1
-                # A failure is in the ledger, where the gate will find it.
-                with suppress(GateError), run.open_as(run, missing) as its_run:
-                    execute(its_run, missing)
+                try:
+                    with run.open_as(run, missing) as its_run:
+                        execute(its_run, missing)
+                except GateError as error:
+                    # Whatever it has left undone still holds this step, and the gate will say so.
+                    log.warning("%s", error)
+                    run.attempts[missing] = MOST_ATTEMPTS
 
 
 def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
@@ -38,7 +44,7 @@ def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
             case Action.BUILD:
                 unbatched.build(run, node, run.recreates, run.only_if_changed)
             case Action.RESTORE:
-                views.restore(run, [node])
+                views.restore(run, node)
     if tests := tests_run_by(run.project, step, run.tests_apart):
         testing.run_tests(run, tests)
     return []

@@ -5,13 +5,7 @@ from copy import deepcopy
 
 from metadag.execution.reconcile import corrections_for
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    BuiltNode,
-    Event,
-    Loaded,
-    Stamp,
-    Tested,
-)
+from metadag.ledger.events import BuiltNode, Event, Loaded, Stamp, Tested
 from metadag.ledger.history import History
 from metadag.periods import Spans
 from metadag.planning import assertions, corrections, gate, planner

@@ -4,11 +4,7 @@ import logging
 
 from metadag.errors import GateError
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    Adopted,
-    Event,
-    Lost,
-)
+from metadag.ledger.events import Adopted, Event, Lost
 from metadag.ledger.history import History
 from metadag.planning import corrections
 from metadag.planning.state import ProjectState
@@ -39,7 +35,8 @@ def reconcile(run: Run, node: Node) -> None:
 def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) -> list[Event]:
     """The events that `reconcile` would record."""
     if not len(stored.days):
-        return [*corrections.reset(state, node), *run.discrepancies(node, stored)]
+        # A table that has become a batched model has no days yet, but still its record.
+        return [*(() if stored.build else corrections.reset(state, node)), *run.discrepancies(node, stored)]
     # A full refresh discards every recorded day, and the old table may lack the new date column.
     is_refreshed = node.id in run.selected and corrections.is_refreshing(run.request, node, stored)
     return [] if is_refreshed else run.discrepancies(node, stored)

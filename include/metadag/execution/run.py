@@ -9,10 +9,7 @@ from dataclasses import dataclass, field, replace
 from metadag.errors import InputError
 from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
-from metadag.ledger.events import (
-    Event,
-    Stamp,
-)
+from metadag.ledger.events import Event, Stamp
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, Spans
 from metadag.planning import corrections
@@ -24,7 +21,7 @@ from metadag.project.nodes import Node, Role
 from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session
 
-_MOST_ATTEMPTS = 5
+MOST_ATTEMPTS = 5
 
 
 class FirstDo(Exception):
@@ -65,7 +62,7 @@ class Run:
 
     def first_do(self, steps: Iterable[Step]) -> None:
         """Stops the step in hand for these, unless they have been tried often enough."""
-        if steps := [step for step in steps if self.attempts[step] < _MOST_ATTEMPTS]:
+        if steps := [step for step in steps if self.attempts[step] < MOST_ATTEMPTS]:
             raise FirstDo(steps)
 
     def state(self) -> ProjectState:

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 
 from metadag.execution.links import link_readers
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    Loaded,
-)
+from metadag.ledger.events import Loaded
 from metadag.planning import corrections
 from metadag.project.nodes import Node
 

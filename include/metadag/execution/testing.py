@@ -7,11 +7,7 @@ from collections.abc import Callable, Iterable
 from metadag.errors import GateError, WarehouseError
 from metadag.execution import sources, views
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    Announced,
-    Tested,
-    Verdict,
-)
+from metadag.ledger.events import Announced, Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
 from metadag.planning import assertions
 from metadag.planning.state import ProjectState

@@ -2,15 +2,13 @@
 
 import logging
 
+from metadag.errors import WarehouseError
 from metadag.execution import sources, views
 from metadag.execution.gating import catch_up, raise_if_blocked
 from metadag.execution.reconcile import require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
-from metadag.ledger.events import (
-    Began,
-    BuiltNode,
-)
+from metadag.ledger.events import Began, BuiltNode
 from metadag.planning import assertions, corrections, gate
 from metadag.project.nodes import Node, Role
 
@@ -34,22 +32,26 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         history = state.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
         unchanged = node.code and history.build and history.build.code == node.code and not history.building
-        if (
-            if_changed
-            and unchanged
-            and not full_refresh
-            and not (run.is_unbuilt(node) or run.has_lost_rows(node, history))
-        ):
+        dropped = assertions.dropped_tests(state, node)
+        may_stay = if_changed and unchanged and not full_refresh and not dropped
+        if may_stay and not (run.is_unbuilt(node) or run.has_lost_rows(node, history)):
             log.info("%s has not changed since it was built.", node.name)
             return False
         require_inputs(run, node)
-        for test in assertions.dropped_tests(state, node):
+        for test in dropped:
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
         run.record(node, [Began(), *corrections.description(node, history)])
         run.backend.dbt.build(node, full_refresh)
-        has_rows = node.role is Role.STORED and any(run.project.children(node)) and run.backend.tables.has_rows(node)
-        run.record(node, [built, *corrections.description(node, history, has_rows=has_rows)])
+        run.record(node, [built, *corrections.description(node, history, has_rows=_has_rows_for_readers(run, node))])
     log.info("Built %s.", node.name)
     return True
+
+
+def _has_rows_for_readers(run: Run, node: Node) -> bool:
+    """False also where that cannot be told: a materialization of the project's own need not make a table."""
+    try:
+        return node.role is Role.STORED and bool(run.project.children(node)) and run.backend.tables.has_rows(node)
+    except WarehouseError:
+        return False

@@ -4,11 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from metadag.errors import WarehouseError
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    Began,
-    BuiltNode,
-)
+from metadag.ledger.events import Began, BuiltNode
 from metadag.planning import gate
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Step
@@ -28,14 +26,13 @@ def require(run: Run, state: ProjectState, nodes: Iterable[Node]) -> None:
     run.first_do(Step(Action.RESTORE, view.id) for view, kind in zip(views, kinds, strict=True) if kind is None)
 
 
-def restore(run: Run, views: list[Node]) -> None:
+def restore(run: Run, view: Node) -> None:
     """No gate applies: a view shows what it would have shown."""
-    for view in views:
-        with run.writing(view):
-            inputs = [node for node in run.project.inputs(view) if node.is_built]
-            if run.is_unbuilt(view) and all(run.backend.tables.kinds(inputs)):
-                log.info("%s was dropped along with a relation that it reads. Creating it again.", view.name)
-                _recreate(run, view)
+    with run.writing(view):
+        inputs = [node for node in run.project.inputs(view) if node.is_built]
+        if run.is_unbuilt(view) and all(run.backend.tables.kinds(inputs)):
+            log.info("%s was dropped along with a relation that it reads. Creating it again.", view.name)
+            _recreate(run, view)
 
 
 def _recreate(run: Run, view: Node) -> None:
@@ -59,6 +56,16 @@ def sparing_other_views(run: Run, node: Node) -> Iterator[None]:
     others = [view for view in run.project.views_on(node) if view.id not in run.selected]
     # One that is gone already may have been dropped, earlier in this run, along with the node itself.
     records, kinds = run.state().records(others), run.backend.tables.kinds(others)
-    wanted = [view for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build]
+    was_there = {
+        view: bool(kind) for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build
+    }
     yield
-    restore(run, [view for view, kind in zip(wanted, run.backend.tables.kinds(wanted), strict=True) if kind is None])
+    for view, kind in zip(was_there, run.backend.tables.kinds(list(was_there)), strict=True):
+        try:
+            if kind is None:
+                with run.open_as(run, Step(Action.RESTORE, view.id)) as its_run:
+                    restore(its_run, view)
+        except WarehouseError as error:
+            if was_there[view]:
+                raise
+            log.warning("The view %s is missing, and could not be created again. %s", view.name, error)

@@ -3,13 +3,7 @@
 import logging
 
 from metadag.execution.run import Run
-from metadag.ledger.events import (
-    Began,
-    Changed,
-    Described,
-    Event,
-    Lost,
-)
+from metadag.ledger.events import Began, Changed, Described, Event, Lost
 from metadag.periods import NO_DAYS, Span, Spans
 from metadag.planning import changes, planner
 from metadag.planning.changes import Change, Search
@@ -50,7 +44,9 @@ def write(run: Run, state: ProjectState, node: Node, window: Span, jointly: bool
     if others.changed:
         log.info("It also changed rows of %s, which count as written.", calendar.describe(others.changed))
     if others.overwritten:
-        log.info("%s is built again, so that later rows replace earlier ones.", calendar.describe(others.overwritten))
+        log.info(
+            "%s has to be built again, so that later rows replace earlier ones.", calendar.describe(others.overwritten)
+        )
 
 
 class OtherDays:

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from metadag.ledger.events import (
-    Seen,
-    Verdict,
-)
+from metadag.ledger.events import Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
 from metadag.planning.state import ProjectState, onwards
@@ -189,7 +186,7 @@ def _views(state: ProjectState, subject: Node) -> str:
 
 
 def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: bool = False) -> Verdict:
-    """The verdict to record for a test that ran on what `state` show."""
+    """The verdict to record for a test that ran on what `state` shows."""
     subjects, last = state.project.subjects(test), verdict(state, test)
     saw = {subject.key: showing(state, subject) for subject in subjects}
     new = Verdict(saw=saw, cleared={}, code="", today=0, failed=pinned, whole=whole, definition=test.definition)

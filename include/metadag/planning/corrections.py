@@ -2,13 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from metadag.ledger.events import (
-    Adopted,
-    Described,
-    Event,
-    Linked,
-    Lost,
-)
+from metadag.ledger.events import Adopted, Described, Event, Linked, Lost
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MIN_TIME, Spans
 from metadag.planning.planner import counted_units

@@ -113,7 +113,7 @@ def _unready(state: ProjectState, node: Node, origin: Node) -> Iterator[tuple[st
     read = [other for other in state.project.inputs(node) if other is not origin and not other.is_origin]
     subjects = [origin, *(other for other in read if origin in state.project.origins(other))]
     for test, dropped in assertions.dropped_failures(state, origin, subjects).items():
-        yield f"as they were when the test {test} failed", dropped
+        yield f"as they were when the test {test} failed", dropped & meta.range
     if node.role is not Role.BATCHED:
         yield "missing", days.where(lambda day: day.status == "lost") & state.due(origin)
         return

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from metadag.errors import InputError
-from metadag.ledger.events import (
-    BuiltBatch,
-)
+from metadag.ledger.events import BuiltBatch
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions
@@ -109,8 +107,8 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
     if not days:
         return []
     held = holds(state, node, days)
-    if state.is_ordered(node):
-        gaps = (state.missing(node) | state.stale(node)) - days
+    if state.is_ordered(node) or node.strategy.in_date_order:
+        gaps = (state.missing(node) | state.stale(node)) - days if state.is_ordered(node) else NO_DAYS
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
@@ -125,7 +123,7 @@ def fatal(state: ProjectState, node: Node, held: Iterable[Hold]) -> list[Hold]:
 
 
 def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
-    """The record of a batch that begins on what `state` show, but for its rows."""
+    """The record of a batch that begins on what `state` shows, but for its rows."""
     meta, request, days = node.batching, state.request, Spans([span])
     calendar = meta.calendar
     # A historical run reads today's data, whatever day it stands for.

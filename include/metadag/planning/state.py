@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from metadag.ledger.events import (
-    Seen,
-)
+from metadag.ledger.events import Seen
 from metadag.ledger.history import Day, History
 from metadag.periods import ALL_DAYS, MAX_TIME, MIN_TIME, NO_DAYS, Spans
 from metadag.planning.request import Request
@@ -114,7 +112,7 @@ class ProjectState:
         return oldest(self.shown(parent) for parent in self.project.parents(node))
 
     def readers_of(self, node: Node, upstream_days: Spans) -> Spans:
-        """The days of the node that read these days of an upstream. An unbatched node is built whole."""
+        """The days of the node that read these days of an upstream. An unbatched node reads them all at once."""
         meta = node.incrementality
         if not meta:
             return ALL_DAYS if upstream_days else NO_DAYS

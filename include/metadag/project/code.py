@@ -34,7 +34,7 @@ class Code:
         self._settings = json.dumps([v for key, v in unrendered.items() if "hook" not in key]).replace("\\", "")
         self._all_macros = macros
         self._macros = _reachable(raw.get("depends_on", {}).get("macros") or (), macros)
-        self._name: str = raw.get("alias") or raw["name"]
+        self._name: str = raw.get("alias") or raw.get("name", "")
         self._own = f"macro.{raw.get('package_name')}."
 
     def digest(self, *settings: object) -> str:

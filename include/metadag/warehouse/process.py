@@ -87,7 +87,7 @@ class DbtProcess:
                 self._listener(write)
         except Exception as error:
             self._refusal = error
-        return not self._refusal or not self._listener
+        return bool(self._listener and not self._refusal)
 
     def scrub(self, text: str) -> str:
         for secret in self.secrets:
@@ -110,7 +110,8 @@ class DbtProcess:
         # Isolated, so that neither this folder nor Airflow's PYTHONPATH shadows the venv's packages.
         command = [str(python), "-I", str(Path(__file__).with_name("dbt_private.py"))]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=env, text=True, bufsize=1) as child:
+        started = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=env, text=True, bufsize=1)
+        with suppress(BrokenPipeError), started as child:
 
             def call(method: str, *arguments: Any) -> Any:
                 assert child.stdin and child.stdout
@@ -129,11 +130,20 @@ class DbtProcess:
                     raise
                 except BaseException:
                     # A timeout or an interrupt: dbt must not go on writing after its locks are given up.
-                    child.send_signal(signal.SIGINT)
-                    with suppress(subprocess.TimeoutExpired):
-                        child.wait(10)
-                    child.kill()
+                    _interrupt(child)
                     raise
                 raise WarehouseError(f"dbt's process ({python}) ended with code {child.wait()}. Its output is above.")
 
             yield call
+
+
+def _interrupt(child: subprocess.Popen[str]) -> None:
+    """Ends dbt's process. It is signalled by its id, since in a fork of its parent `Popen` takes it to have ended."""
+    if child.stdin and not child.stdin.closed:
+        with suppress(ProcessLookupError):
+            os.kill(child.pid, signal.SIGINT)
+            try:
+                # If it is asking whether it may write, this is the answer.
+                child.communicate("false\n", timeout=10)
+            except subprocess.TimeoutExpired:
+                os.kill(child.pid, signal.SIGKILL)

@@ -7,9 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from metadag.errors import InputError, WarehouseError
-from metadag.ledger.events import (
-    Scan,
-)
+from metadag.ledger.events import Scan
 from metadag.periods import ALL_DAYS, Spans
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type

@@ -108,3 +108,14 @@ def test_the_days_of_a_failing_test_that_is_removed_are_built_once_more(lab, tes
     assert "The test present is gone, so its failure is dropped" in ended.log
     assert lab.rows("mart") == lab.source_rows
     assert lab.plan() == {}
+
+
+def test_a_dropped_failure_before_the_start_date_holds_nothing(lab):
+    lab.load()
+    spoil(lab, 2)
+    lab.batched("a", columns=PRESENT, meta=NEWEST)
+    lab.model("mart", f"select * from {ref('a')} where id > 2")
+    lab.run()
+    lab.batched("a", start_date="2024-01-03")
+    lab.run()
+    assert lab.rows("mart") == lab.source_rows[2:]

@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from metadag.errors import InputError
-from metadag.ledger.events import (
-    KINDS,
-)
+from metadag.ledger.events import KINDS
 from support.days import FRAGILE, days, spoil
 from support.lab import REPO, ref
 

@@ -132,3 +132,13 @@ def test_a_damaged_row_stops_its_own_model_and_the_mend_that_is_named_works(lab,
     lab.db.run(re.search("`(.+?)`", ended.log)[1])
     assert lab.run(dag=dag).state == "success"
     assert lab.rows("b") == lab.source_rows
+
+
+def test_a_table_that_becomes_batched_is_adopted_and_makes_nothing_stale(lab):
+    lab.load()
+    lab.model("a", f"select id, date, amount from {RAW}")
+    lab.model("shown", f"select * from {ref('a')}", "view", columns={"id": ["unique"]})
+    lab.batched("b", ref("shown"))
+    lab.run()
+    lab.batched("a")
+    assert lab.run().built == {"a": [days(10)], "b": [days(10)]}

@@ -191,3 +191,17 @@ def test_a_run_with_dates_does_not_finish_a_full_refresh_that_failed(lab):
     lab.batched("a", sql=sql.replace(" from", ", 1 as added from"))
     assert lab.run("2024-01-06").built == {"a": [days(1, 5)]}
     assert lab.rows("a", "id, added") == [(id, 1) for id in range(1, 6)]
+
+
+def test_a_refused_batch_stops_no_other_of_a_parallel_model(lab):
+    lab.load(last="2024-01-03")
+    spoil(lab, 1)
+    lab.batched(
+        "a",
+        days_max=1,
+        max_active_batches=3,
+        config={**MERGE, "unique_key": "amount"},
+        sql=COPY.format(RAW).replace("amount", "id * amount as amount"),
+    )
+    ended = lab.run("2024-01-04")
+    assert (ended.batches("a", "failed"), ended.batches("a")) == ([days(1)], [days(2), days(3)])
