@@ -49,6 +49,11 @@ MISTAKES = [
     (strategy(strategy="merge", unique_key="id"), "warning strategy-key", "runs with delete+insert"),
     (strategy("append", unique_key="id"), "error unrepeatable-strategy", "would double its rows"),
     (strategy("insert_overwrite"), "error unknown-strategy", "One batch could erase or double other days"),
+    (
+        strategy("merge", unique_key="id", merge_clauses={"when_not_matched": [{"by": "source", "action": "delete"}]}),
+        "error unknown-strategy",
+        "rows that are not in the batch",
+    ),
     (strategy("our_own", unique_key="id"), "error unknown-strategy", "incremental_strategy is our_own"),
     (
         {**node("m"), "relation_name": "r", "schema": "s", "alias": "ж" * 40},

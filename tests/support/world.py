@@ -186,6 +186,7 @@ class World:
         self._may_crash()
         self.tables[node.id] = self._input(node, self.tables)
         self._assert_tested(node, ALL_DAYS)
+        return ""
 
     def build_batch(self, node, window, full_refresh, notice, search):
         self._may_crash()

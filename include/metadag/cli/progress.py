@@ -52,11 +52,14 @@ class Watcher(logging.Handler):
         log = logging.getLogger("metadag")
         log.setLevel(self.level)
         log.addHandler(self)
+        # A library may have given the root logger a handler, which would print each warning again.
+        log.propagate = False
         try:
             with self._bar:
                 yield
         finally:
             log.removeHandler(self)
+            log.propagate = True
 
     def emit(self, record: logging.LogRecord) -> None:
         # Errors fail their task, and the summary gives them.

@@ -42,7 +42,14 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
         passes = {test: assertions.judge(state, test) for test in tests if test.parents}
         for test, days in windows.items():
             log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
-        outcomes = run.backend.dbt.test(windows, {test: run.request.now(calendars[test]) for test in tests})
+        now = {test: run.request.now(calendars[test]) for test in tests}
+        outcomes = run.backend.dbt.test(windows, now)
+        if widened := {
+            test: ALL_DAYS for test in passes if _has_new_sql(state, test, outcomes[test.id], windows[test])
+        }:
+            log.info("The SQL of %s has changed, so every day is tested.", ", ".join(test.name for test in widened))
+            outcomes |= run.backend.dbt.test(widened, now)
+            windows |= widened
         verdicts: dict[Node, dict[str, Verdict]] = {}
         for test in tests:
             outcome, verdict = outcomes[test.id], passes.get(test)
@@ -59,12 +66,30 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
                 log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
                 if whole or pinned & _concern(state, test):
                     failures.append(message)
+            elif verdict:
+                _warn_if_softened(state, test)
             if verdict:
+                verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
                 verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict
         for home, recorded in verdicts.items():
             run.record(home, [Tested(verdicts=recorded)])
     if failures or errors:
         raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
+
+
+def _has_new_sql(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> bool:
+    """A var or an environment variable can change a test, and only its compiled SQL shows that."""
+    last = assertions.verdict(state, test)
+    return bool(last and last.compiled and outcome.compiled not in ("", last.compiled) and window != ALL_DAYS)
+
+
+def _warn_if_softened(state: ProjectState, test: Assertion) -> None:
+    for origin, days in assertions.softened(state, test).items():
+        log.warning(
+            "The test %s failed, and passes now that it has been changed. %s %s still has the rows that it had then. "
+            "If their source has been mended, run with those dates.",
+            *(test.name, origin.name, origin.batching.calendar.describe(days)),
+        )
 
 
 def _can_run(state: ProjectState, test: Assertion) -> bool:

@@ -10,7 +10,7 @@ from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.ledger.events import Began, BuiltNode
 from metadag.planning import assertions, corrections, gate
-from metadag.project.nodes import Node, Role
+from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
 
@@ -43,8 +43,10 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
         run.record(node, [Began(), *corrections.description(node, history)])
-        run.backend.dbt.build(node, full_refresh)
-        run.record(node, [built, *corrections.description(node, history, has_rows=_has_rows_for_readers(run, node))])
+        compiled = run.backend.dbt.build(node, full_refresh)
+        found: dict[str, object]
+        found = {"compiled": compiled} if node.is_live else {"has_rows": _has_rows_for_readers(run, node)}
+        run.record(node, [built, *corrections.description(node, history, **found)])
     log.info("Built %s.", node.name)
     return True
 
@@ -52,6 +54,6 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
 def _has_rows_for_readers(run: Run, node: Node) -> bool:
     """False also where that cannot be told: a materialization of the project's own need not make a table."""
     try:
-        return node.role is Role.STORED and bool(run.project.children(node)) and run.backend.tables.has_rows(node)
+        return bool(run.project.children(node)) and run.backend.tables.has_rows(node)
     except WarehouseError:
         return False

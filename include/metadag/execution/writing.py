@@ -1,6 +1,7 @@
 """Writing one window of a batched model, and recording every day that this changes."""
 
 import logging
+from collections import Counter
 
 from metadag.execution.run import Run
 from metadag.ledger.events import Began, Changed, Described, Event, Lost
@@ -41,6 +42,12 @@ def write(run: Run, state: ProjectState, node: Node, window: Span, jointly: bool
     own = [unit for unit in units if window[0] <= unit[0] < window[1]]
     run.record(node, [built.but(rows=own), *others.outcome(units)])
     log.info("Built %s %s: %s rows.", node.name, calendar.label(window), f"{sum(rows for *_, rows in own):,}")
+    if left := others.left_behind(own):
+        log.warning(
+            "%s keeps %s row(s) of %s that its SQL no longer gives, because %s removes no row. If they should go, "
+            "set incremental_strategy: replace_window in %s and build those days again, or delete them by hand.",
+            *(node.name, f"{sum(left.values()):,}", calendar.describe(Spans(left)), node.strategy.name, node.file),
+        )
     if others.changed:
         log.info("It also changed rows of %s, which count as written.", calendar.describe(others.changed))
     if others.overwritten:
@@ -57,6 +64,7 @@ class OtherDays:
         self._traits = state.history(node).traits
         self._is_ordered = state.is_ordered(node)
         self._filled = NO_DAYS
+        self._given: Counter[int] | None = None
         self.built = state.built(node)
         self.reach = self._traits.reach if node.batching.may_be_ordered and not self._is_ordered else 0
         self.changed = self.overwritten = NO_DAYS
@@ -79,6 +87,15 @@ class OtherDays:
             self._describe(reach=reach)
         self.changed, self.overwritten = self.changed | changed, self.overwritten | overwritten
         self._filled |= change.filled
+        if change.rows is not None and node.strategy.keys:
+            self._given = (self._given or Counter()) + Counter(change.rows)
+
+    def left_behind(self, own: list[tuple[int, int, int]]) -> dict[Span, int]:
+        """For each day of the window that holds more rows than a keyed batch gave it, how many more."""
+        # Where later batches write to earlier days, a day has more than its own batch's rows by design.
+        if (given := self._given) is None or self._traits.reach:
+            return {}
+        return {(start, end): rows - given[start] for start, end, rows in own if rows > given[start]}
 
     def _check_order(self, change: Change) -> None:
         node, traits = self._node, self._traits

@@ -45,6 +45,8 @@ class Verdict(Stored):
     """It failed in a way that belongs to no day."""
     definition: str = ""
     """The test's definition when it last ran."""
+    compiled: str = ""
+    """The digest of its SQL, less the window, as of `cleared`."""
     views: str = ""
     """For a view, the code of the views that it reads through, as of `cleared`."""
 
@@ -178,6 +180,8 @@ class Described(Event):
     """The event from which on that has been known."""
     reach: int = 0
     """The most seconds by which a batch has left rows before the end of its window, in an earlier day."""
+    compiled: str = ""
+    """The digest of a view's SQL as it was last compiled."""
     keys_cross: bool = False
     """Whether a batch has replaced rows that did not lie in its window."""
     has_rows: bool = False

@@ -6,6 +6,7 @@ from metadag.ledger.events import Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
 from metadag.planning.state import ProjectState, onwards
+from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
 _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
@@ -114,6 +115,15 @@ def dropped_failures(state: ProjectState, origin: Node, subjects: list[Node]) ->
     return found
 
 
+def softened(state: ProjectState, test: Assertion) -> dict[Node, Spans]:
+    """For a test that failed as a whole and has been changed since, the blamed days that were not built again."""
+    last = verdict(state, test)
+    if not (last and last.whole and _is_redefined(test, last)):
+        return {}
+    subject = state.project.subjects(test)[0]
+    return {origin: days for origin in state.batched_shown(subject) if (days := suspects(state, test, subject, origin))}
+
+
 def dropped_tests(state: ProjectState, node: Node) -> list[str]:
     """The tests that failed on an unbatched node and are gone, until it has been built again."""
     history = state.history(node)
@@ -170,19 +180,24 @@ def _may_differ_anywhere(state: ProjectState, subject: Node, last: Verdict | Non
     tables = [node for node in _holders(state, subject) if node.role is Role.STORED]
     if any(state.history(table).last_write > cleared.get(table.key, -1) for table in tables):
         return True
-    # A view that joins two relations need not read both day for day.
-    joined = [node for node in state.project.inputs(subject) if not node.is_live] if subject.is_live else []
-    if len(joined) > 1 and state.project.origins(subject):
+    if subject.is_live and state.project.origins(subject) and not _reads_day_for_day(state.project, subject):
         return True
     if not (last and cleared):
         return False
     return last.code.partition(" ")[0] != subject.code or last.views not in ("", _views(state, subject))
 
 
+def _reads_day_for_day(project: Project, view: Node) -> bool:
+    """Whether each row of a view is plainly made from one row of one relation, and keeps its date column."""
+    read, column = [*project.inputs(view), view], (project.day_column(view) or "").strip('"`').lower()
+    views = [node for node in read if node.is_live]
+    return len(read) - len(views) == 1 and not any(node.mixes_rows or column in node.aliases for node in views)
+
+
 def _views(state: ProjectState, subject: Node) -> str:
-    """The code of the views and ephemeral models whose SQL a query of the subject runs, as they were last built."""
+    """The digests of the views and ephemeral models whose SQL a query of the subject runs, as they were last built."""
     live = [node for node in (*state.project.inputs(subject), subject) if subject.is_live and node.is_live]
-    return " ".join(build.code if (build := state.history(node).build) else node.code for node in live)
+    return " ".join(state.history(node).traits.compiled or node.code for node in live)
 
 
 def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: bool = False) -> Verdict:
@@ -196,5 +211,5 @@ def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: 
             cleared=saw, code=f"{subjects[0].code} {test.code}", today=today, views=_views(state, subjects[0])
         )
     if last and not _is_redefined(test, last):
-        return new.but(cleared=last.cleared, code=last.code, today=last.today, views=last.views)
+        return new.but(cleared=last.cleared, code=last.code, today=last.today, views=last.views, compiled=last.compiled)
     return new

@@ -1,5 +1,6 @@
 """What follows when a batch changes rows of days outside its window."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from metadag.periods import MAX_TIME, NO_DAYS, Span, Spans
@@ -14,6 +15,8 @@ class Change:
     """The days whose rows it changes. Those within the window may be left out, unless they were asked for."""
     filled: Spans = NO_DAYS
     """The days that its rows lie in."""
+    rows: Mapping[int, int] | None = None
+    """How many there are, by the start of each day. None if they were not counted."""
     reads_itself: bool | None = None
     """Whether its SQL reads the model's own table. None if it creates the table, and so cannot."""
     is_unaccounted: bool = False

@@ -17,6 +17,11 @@ _COMMENT = re.compile(r"\{#.*?#\}|--[^\n]*|/\*.*?\*/", re.DOTALL)
 _FROM_THIS = re.compile(r"\b(from|join)\s+\{\{-?\s*this\s*-?\}\}", re.IGNORECASE)
 _OTHER_BLOCK = re.compile(r"\{%-?\s*(if\s+(?!is_incremental\(\)\s*-?%)|elif|else|for|macro|call|raw|set\s+\w+\s*-?%)")
 _WRITE = r"\b(delete\s+from|update|insert\s+into|merge\s+into|truncate(\s+table)?)\s+(\{\{|['\"]\s*~|\S*\bNAME\b)"
+_READ = re.compile(r"\b(?:ref|source)\s*\(")
+_ACROSS_ROWS = re.compile(
+    r"\)\s*over\b|\b(join|qualify|limit|distinct\s+on|exists)\b|[=<>]\s*\(\s*select\b", re.IGNORECASE
+)
+_ALIAS = re.compile(r"""\bas\s+["`]?(\w+)\b["`]?(?!\s*[()])""", re.IGNORECASE)
 _WITHOUT_VARS = {"config", "target", "env_var", "this"}
 _REACHES_VARS = re.compile(r"\b(var|context|builtins|dispatch|render|invocation_args_dict)\b|\bmetadag\.")
 _JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
@@ -54,6 +59,15 @@ class Code:
         """Whether its SQL is sure to select from its own table once that exists."""
         sql = _COMMENT.sub(" ", self.sql)
         return bool(_FROM_THIS.search(sql)) and not _OTHER_BLOCK.search(sql)
+
+    def mixes_rows(self) -> bool:
+        """Whether a row of its result may depend on other rows than the one that it is made from."""
+        texts = [_COMMENT.sub(" ", text) for text in (self.sql, *self._macros.values())]
+        return len(_READ.findall(texts[0])) > 1 or any(_ACROSS_ROWS.search(text) for text in texts)
+
+    def aliases(self) -> frozenset[str]:
+        """The names that it gives with `as`, in lower case."""
+        return frozenset(name.lower() for name in _ALIAS.findall(_COMMENT.sub(" ", self.sql)))
 
     def hooks_write(self) -> bool:
         """Whether a hook, or a macro that one calls, may change rows of the node's table."""

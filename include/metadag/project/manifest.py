@@ -183,6 +183,8 @@ def _read_node(
         reads_itself=bool(batched_code and batched_code.reads_this()),
         hooks_write=bool(batched_code and batched_code.hooks_write()),
         loads_all_at_first=bool(batched_code and batched_code.skips_window_at_first()),
+        mixes_rows=bool(code and materialized in roles and code.mixes_rows()),
+        aliases=code.aliases() if code and materialized in roles else frozenset(),
         is_materialized_view=materialized == "materialized_view",
         may_full_refresh=config.get("full_refresh") is not False,
         parses_window=bool(batched_code and batched_code.parses_window()),

@@ -59,6 +59,10 @@ class Node:
     loads_all_at_first: bool = False
     """Its SQL reads the window only once its table exists."""
     is_materialized_view: bool = False
+    mixes_rows: bool = False
+    """For a view or ephemeral model: its SQL has a join, a window function or the like."""
+    aliases: frozenset[str] = frozenset()
+    """For the same: the names of the columns that it computes or renames, in lower case."""
     may_full_refresh: bool = True
     parses_window: bool = False
     """Its config is computed from the window vars, so a parse made without them is wrong for it."""

@@ -78,6 +78,9 @@ def check_repeatable(config: Raw, strategy: Strategy, adapter: str | None, repor
             f"{adapter or 'this warehouse'}. One batch could erase or double other days. {_REPEATABLE}"
         )
         report("error", "unknown-strategy", message)
+    elif re.search(r"delete|'source'", str(config.get("merge_clauses") or ""), re.IGNORECASE):
+        message = f"Its merge_clauses can remove or change rows that are not in the batch. Remove them. {_REPEATABLE}"
+        report("error", "unknown-strategy", message)
     elif typo:
         report("warning", "strategy-key", f"{typo}The model runs with {name}.")
     if clock := _CLOCK.search(str(config.get("incremental_predicates") or config.get("predicates") or "")):

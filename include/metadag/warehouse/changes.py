@@ -1,6 +1,7 @@
 """Finding which days a batch changes, on dbt's own connection and before dbt commits."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -16,6 +17,11 @@ from metadag.warehouse.tables import Tables
 _TEXT_OR_COMMENT = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/|(\"[^\"]*\")", re.DOTALL)
 
 
+def _bare(sql: str) -> str:
+    """Without its comments, its text and the quotes around its names."""
+    return re.sub('["`]', "", _TEXT_OR_COMMENT.sub(lambda found: found[1] or " ", sql))
+
+
 class Changes:
     """Looks at one write. `write` holds what dbt tells of it; it has no `incoming` if it has created the table."""
 
@@ -23,7 +29,8 @@ class Changes:
         self._session, self._node, self._write = session, node, write
         self._is_new = "incoming" not in write
         self._incoming: str = write.get("incoming", node.table.sql)
-        self._filled, self._new_rows = NO_DAYS, 0
+        self._filled = NO_DAYS
+        self._rows: Counter[int] | None = None
         self._expected: tuple[int, int] | None = None
         calendar = node.batching.calendar
         bounds = [calendar.instant(datetime.fromisoformat(bound)) for bound in write["microbatch"]]
@@ -38,7 +45,7 @@ class Changes:
             if self._is_new and not self._session.dialect.has_transactions:
                 self._query(f"delete from {self._incoming}")
             raise
-        return Change(days, self._filled, None if self._is_new else self._reads_itself())
+        return Change(days, self._filled, self._rows, None if self._is_new else self._reads_itself())
 
     def confirm(self) -> Change:
         """Once the strategy has written: whether it has replaced just the rows that `find` took it to."""
@@ -58,7 +65,7 @@ class Changes:
         if self._is_new:
             tables.require_column(node, node.date_column)
         column = tables.column(node, node.date_column)
-        self._filled = self._check_incoming(column)
+        self._filled, self._rows = self._check_incoming(column)
         beyond = self._filled - self._days(column, self._window)
         if self._is_new or not node.strategy.keys:
             return beyond
@@ -75,13 +82,13 @@ class Changes:
             ((replaced, written, matched),) = self._query(
                 f"select {counters}, {0 if search.is_first_build else within}"
             )
-            self._expected = (replaced + matched, written + self._new_rows)
+            self._expected = (replaced + matched, written + self._rows.total())
             return NO_DAYS
         elsewhere = column.within(REAL_DAYS - self._days(column, self._window))
         return self._spans(column, f"select distinct {column.bucket} from {self._replaced()} and {elsewhere}")
 
-    def _check_incoming(self, column: TimeColumn) -> Spans:
-        """The days of the new rows, once these are known to be safe to write twice."""
+    def _check_incoming(self, column: TimeColumn) -> tuple[Spans, Counter[int]]:
+        """The days of the new rows and their numbers, once these are known to be safe to write twice."""
         node, keys = self._node, self._node.strategy.keys
         nulls = "".join(f", count(*) - count({key})" for key in keys)
         bucket = f"case when {column.within(REAL_DAYS)} then {column.bucket} end"
@@ -100,7 +107,9 @@ class Changes:
                     f"each repeat of the batch would add it again. Give {key} a value with coalesce, or use "
                     "incremental_strategy: replace_window."
                 )
-        filled, self._new_rows = Spans(column.span_of(row[0]) for row in rows), sum(row[1] for row in rows)
+        filled, counts = Spans(column.span_of(row[0]) for row in rows), Counter[int]()
+        for bucket, count, *_ in rows:
+            counts[column.unit_of(bucket)] += count
         is_replaced_later = node.loads_all_at_first or (node.microbatch and self._session.dialect.filters_microbatches)
         if not keys and not is_replaced_later and (beyond := filled - self._days(column, self._own_window)):
             mend = "Set event_time on its parents." if node.microbatch else "Filter the final select on the window."
@@ -108,7 +117,7 @@ class Changes:
                 f"{refusal} rows outside its window, with {node.date_column} in "
                 f"{node.batching.calendar.describe(beyond)}. {mend}"
             )
-        return filled
+        return filled, counts
 
     def _replaced(self) -> str:
         """`table where condition`, for the rows that the strategy will update or delete, and perhaps some more."""
@@ -137,10 +146,14 @@ class Changes:
 
     def _reads_itself(self) -> bool:
         table = self._node.table
-        code = _TEXT_OR_COMMENT.sub(lambda found: found[1] or " ", self._write["sql"] or "")
         database = rf"(?:(?<![\w.])|(?<![\w.]){re.escape(table.database or '')}\.)"
         name = rf"{database}{re.escape(table.schema)}\.{re.escape(table.identifier)}(?![\w$])"
-        return bool(re.search(name, re.sub('["`]', "", code), re.IGNORECASE))
+        # A macro may also have asked for the table's columns, which is no read of its rows.
+        patterns = [
+            (name, self._write["sql"] or ""),
+            *((rf"\b(from|join)\s+{name}", sql) for sql in self._write["queries"]),
+        ]
+        return any(re.search(pattern, _bare(sql), re.IGNORECASE) for pattern, sql in patterns)
 
     @staticmethod
     def _days(column: TimeColumn, window: Spans) -> Spans:

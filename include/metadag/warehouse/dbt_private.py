@@ -165,6 +165,9 @@ class Dbt:
         self._log, self._may_write = log, may_write
         self._asking = threading.RLock()
         self._writer: Any = None
+        self._is_compiling = False
+        self._queries: list[str] = []
+        """Those that macros ran while dbt compiled the nodes of this invocation."""
         self._packages: dict[Any, Any] = {}
         self._adapter: Any = None
         self._saved: Any = None
@@ -263,7 +266,7 @@ class Dbt:
         self, command: list[str], ids: list[str], scratch: str, vars: Any, configs: dict[str, Any], reparse: bool
     ) -> list[dict[str, Any]]:
         """Runs exactly these nodes. `configs` sets `where` and adds to `meta`, node by node."""
-        vars = {**self._vars, **vars}
+        vars, self._queries, self._is_compiling = {**self._vars, **vars}, [], False
         if reparse:
             manifest = self._call(["parse", "--no-partial-parse", "--no-write-json"], scratch, vars)
         else:
@@ -325,7 +328,9 @@ class Dbt:
                 asked.append(True)
                 bounds = [str(model["batch"][f"event_time_{end}"]) for end in ("start", "end") if model.get("batch")]
                 with self._asking, _replaced(self, "_writer", adapter):
-                    if not self._may_write({**write, "sql": context["compiled_code"], "microbatch": bounds}):
+                    if not self._may_write(
+                        {**write, "sql": context["compiled_code"], "microbatch": bounds, "queries": self._queries}
+                    ):
                         raise DbtRuntimeError("metadag stopped this write.")
 
             def checked_strategy(arguments: dict[str, Any]) -> Any:
@@ -357,6 +362,10 @@ class Dbt:
         return outcome.result
 
     def _relay(self, event: Any) -> None:
+        if event.info.name in ("NodeCompiling", "NodeExecuting"):
+            self._is_compiling = event.info.name == "NodeCompiling"
+        elif event.info.name == "SQLQuery" and self._is_compiling:
+            self._queries.append(event.data.sql)
         if event.info.level in ("info", "warn", "error") and event.info.msg.strip():
             self._log(event.info.level, event.info.msg)
 

@@ -8,7 +8,7 @@ from metadag.errors import InputError
 from metadag.ledger.events import Announced, Event, Loaded, Stamp, Tested, read_event, write_event
 from metadag.ledger.history import History
 from metadag.ledger.summary import read_summary, summarise
-from metadag.warehouse.locks import locked
+from metadag.warehouse.locks import SCHEMAS, locked
 from metadag.warehouse.session import Session
 
 FORMAT = 1
@@ -147,7 +147,7 @@ class Ledger:
 
     def _create(self) -> None:
         session, table = self._session, self._table
-        with locked(session, ["the schemas"]):
+        with locked(session, [SCHEMAS]):
             if self._is_there():
                 return
             session.dbt.call("create_schema", self._relation.database, self._relation.schema)

@@ -11,6 +11,9 @@ from metadag.warehouse.session import Session
 
 log = logging.getLogger("metadag")
 
+SCHEMAS = "the schemas"
+"""The lock for creating a schema or the ledger, which the tasks of one run take in turn."""
+
 
 @contextmanager
 def locked(
@@ -24,7 +27,7 @@ def locked(
     pause, dialect = 0.02, session.dialect
     # Polled, so that a task which waits can say so.
     while busy := dialect.try_locks(session.query, parties):
-        if pause < 1 <= pause * 2:
+        if pause < 1 <= pause * 2 and busy != SCHEMAS:
             log.warning("Waiting for another run to finish with %s.", busy)
         time.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, 1)

@@ -12,9 +12,10 @@ from metadag.errors import WarehouseError
 from metadag.periods import Calendar, Span, Spans
 from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Kind, Node, UnitTest
+from metadag.warehouse.caching import digest
 from metadag.warehouse.changes import Changes
 from metadag.warehouse.filters import WindowFilter, columns_of
-from metadag.warehouse.locks import locked
+from metadag.warehouse.locks import SCHEMAS, locked
 from metadag.warehouse.session import Session
 
 Result = Mapping[str, Any]
@@ -32,6 +33,8 @@ class Outcome:
     """For a windowed test: runs it again on some days, and if asked on the rows without a day."""
     seen: Spans | None = None
     """The days that its failing rows may lie in, where those are more than it was given."""
+    compiled: str = ""
+    """For a windowed test: a digest of its SQL, less the window."""
 
     @property
     def is_bad(self) -> bool:
@@ -66,9 +69,12 @@ class Runner:
         self._session, self._options = session, options
         self._schemas: set[tuple[str | None, str]] = set()
 
-    def build(self, node: Node, full_refresh: bool = False) -> None:
+    def build(self, node: Node, full_refresh: bool = False) -> str:
+        """Returns a digest of the compiled SQL."""
         command = [{"seed": "seed", "snapshot": "snapshot"}.get(node.resource, "run")]
-        self._build(node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {})
+        return self._build(
+            node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {}
+        )
 
     def build_batch(
         self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
@@ -87,16 +93,17 @@ class Runner:
         with self._session.dbt.listening(listen):
             self._build(node, command, window_vars(node.batching.calendar, window))
 
-    def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> None:
+    def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> str:
         schema = (node.table.database, node.table.schema)
         if schema not in self._schemas and not self._session.dbt.call("has_schema", *schema):
             # Two dbt processes that create one schema at once collide.
-            with locked(self._session, ["the schemas"]):
+            with locked(self._session, [SCHEMAS]):
                 self._session.dbt.call("create_schema", *schema)
         self._schemas.add(schema)
         result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
         if result["status"] != "success":
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
+        return digest(result["sql"])
 
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]:
         if not self._session.settings.runs_unit_tests:
@@ -123,6 +130,7 @@ class Runner:
             outcome, narrowed = _outcome(results[test.id]), filters.get(test)
             if narrowed and narrowed.sql in outcome.sql:
                 outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
+                outcome = replace(outcome, compiled=digest(outcome.sql.replace(narrowed.sql, "")))
             outcomes[test.id] = replace(outcome, sql=self._session.dbt.scrub(outcome.sql))
         return outcomes
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from metadag.errors import InputError, WarehouseError
@@ -48,12 +49,14 @@ class Tables:
         """By the start of each unit that has any."""
         return self._count(node, self.column(node, node.date_column), days)
 
-    def _count(self, node: Node, column: TimeColumn, days: Spans, condition: str = "1 = 1") -> dict[int, int]:
+    def _count(
+        self, node: Node, column: TimeColumn, days: Spans, condition: str = "1 = 1", what: str = "count(*)"
+    ) -> dict[int, int]:
         within = f"{column.within(days & REAL_DAYS)} and {condition}"
         counts: Counter[int] = Counter()
-        sql = f"select {column.bucket}, count(*) from {node.table.sql} where {within} group by 1"
+        sql = f"select {column.bucket}, {what} from {node.table.sql} as checked where {within} group by 1"
         for bucket, rows in self._session.query(sql):
-            counts[column.unit_of(bucket)] += rows
+            counts[column.unit_of(bucket)] += int(rows)
         return counts
 
     def has_rows(self, node: Node, days: Spans | None = None) -> bool:
@@ -67,10 +70,11 @@ class Tables:
         """Returns a function that gives the days whose rows have changed since now. Both read the whole table."""
         column, dialect = self.column(node, node.date_column), self._session.dialect
         since = dialect.next_transaction and self._session.query(dialect.next_transaction)[0][0]
-        before = self._count(node, column, ALL_DAYS)
+        measure = partial(self._count, node, column, ALL_DAYS, what=dialect.row_checksum or "count(*)")
+        before = measure()
 
         def changed() -> Spans:
-            starts = {start for start, _ in before.items() ^ self._count(node, column, ALL_DAYS).items()}
+            starts = {start for start, _ in before.items() ^ measure().items()}
             if since:
                 starts |= self._count(node, column, ALL_DAYS, dialect.written_since(since)).keys()
             return Spans((start, column.calendar.shift(start, 1)) for start in starts)

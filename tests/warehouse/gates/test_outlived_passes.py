@@ -119,3 +119,41 @@ def test_a_dropped_failure_before_the_start_date_holds_nothing(lab):
     lab.batched("a", start_date="2024-01-03")
     lab.run()
     assert lab.rows("mart") == lab.source_rows[2:]
+
+
+def test_a_view_that_moves_values_across_days_is_tested_on_every_day(lab):
+    lab.load()
+    lab.batched("a")
+    moved = {"shifted": "date + 1 as date, amount", "lagged": "date, lag(amount, 1, 0) over (order by date) as amount"}
+    for name, columns in moved.items():
+        tests = {"amount": [named("not_null", f"present_in_{name}")]}
+        lab.model(name, f"select {columns} from {ref('a')}", "view", columns=tests, meta=NEWEST)
+    lab.run()
+    spoil(lab, 2)
+    assert failures(lab.run(date="2024-01-02")) == {
+        "present_in_shifted": "2024-01-03",
+        "present_in_lagged": "2024-01-03",
+    }
+
+
+def test_a_test_or_view_that_a_variable_has_changed_sees_every_day(lab, monkeypatch):
+    small = "{% test small(model) %} select * from {{ model }} where amount > {{ env_var('MOST', 5) }} {% endtest %}"
+    lab.write("tests/generic/small.sql", small)
+    lab.load()
+    spoil(lab, 2, amount=5)
+    lab.batched("a", tests=[named("small", "is_small", {"meta": {"windowed": True}})], meta=NEWEST)
+    lab.batched("b")
+    sql = f"select date, nullif(amount, {{{{ env_var('MOST', 5) }}}} + 1) as amount from {ref('b')}"
+    lab.model("shown", sql, "view", columns=PRESENT, meta=NEWEST)
+    assert lab.run().state == "success"
+    monkeypatch.setenv("MOST", "4")
+    assert failures(lab.run()) == {"is_small": "2024-01-02", "present": "2024-01-02"}
+
+
+def test_a_failing_test_that_is_softened_names_the_days_that_keep_their_rows(lab):
+    lab.load()
+    spoil(lab, 2)
+    lab.batched("a", columns=PRESENT, days_max=5)
+    lab.run()
+    lab.batched("a", columns={"amount": [named("not_null", "present", {"where": "id > 3"})]}, days_max=5)
+    assert f"passes now that it has been changed. a {days(1, 5)} still has the rows" in lab.run().log

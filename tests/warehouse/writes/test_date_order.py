@@ -18,7 +18,16 @@ def amounts(lab):
     return [amount for *_, amount in lab.rows("a")]
 
 
-@pytest.mark.parametrize("itself", ["{{ this }}", "{{ own_table() }}"])
+AT_COMPILE_TIME = """
+    (select {{ metadag.select_first_value(
+        'select max(amount) from ' ~ this ~ ' where date < ' ~ metadag.window_start(), 0
+    ) or 0 }} as amount, date '2000-01-01' as date) as known
+"""
+
+
+@pytest.mark.parametrize(
+    "itself", ["{{ this }}", "{{ own_table() }}", AT_COMPILE_TIME], ids=["plain", "macro", "query"]
+)
 def test_a_model_that_reads_its_own_table_is_ordered(lab, itself):
     lab.write("macros/own.sql", "{% macro own_table() %}{{ this.schema }}.{{ this.name }}{% endmacro %}")
     lab.batched("a", sql=TOTAL % itself, days_max=2)

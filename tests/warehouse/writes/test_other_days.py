@@ -205,3 +205,27 @@ def test_a_refused_batch_stops_no_other_of_a_parallel_model(lab):
     )
     ended = lab.run("2024-01-04")
     assert (ended.batches("a", "failed"), ended.batches("a")) == ([days(1)], [days(2), days(3)])
+
+
+def test_a_row_that_a_keyed_model_no_longer_gives_is_named(lab):
+    lab.load(last="2024-01-03")
+    lab.batched("sums", sql=SUMS % RAW, config={"incremental_strategy": "delete+insert", "unique_key": "date"})
+    assert "no longer gives" not in lab.run("2024-01-04").log
+    lab.db.run("update raw.events set date = '2024-01-03' where id = 2")
+    log = lab.run("2024-01-04", start_date="2024-01-01").log
+    assert f"sums keeps 1 row(s) of {days(2)} that its SQL no longer gives" in log
+
+
+def test_on_duckdb_too_keys_and_hooks_change_other_days(lab):
+    output = {"type": "duckdb", "path": str(lab.folder / "lab.duckdb"), "schema": "analytics"}
+    lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": output}}})
+    lab.model("versions", "select 1 as id, date '2024-01-01' + n::int as date, n as amount from range(4) as t(n)")
+    closing = "update {{ this }} set amount = 0 where date < {{ metadag.window_start() }}"
+    lab.batched("keyed", ref("versions"), days_max=1, config=MERGE)
+    lab.batched("hooked", ref("versions"), config={"post_hook": [closing]})
+    lab.batched("copy", ref("hooked"))
+    assert [lab.run(day).state for day in ("2024-01-04", "2024-01-05")] == ["success"] * 2
+    lab.run("2024-01-05", date="2024-01-01", select="keyed")
+    with lab.session() as session:
+        amounts = [session.query(f"select amount from analytics.{name} order by date") for name in ("keyed", "copy")]
+    assert amounts == [[[3]], [[0], [0], [0], [3]]]

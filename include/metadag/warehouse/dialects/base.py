@@ -25,6 +25,8 @@ class Dialect:
     """Statements to follow the ledger's creation. `{table}` stands for its name."""
     session_setup: str | None = None
     """A statement to run once on our own connection."""
+    row_checksum: str | None = None
+    """An aggregate over the table `checked` that changes with any value in it."""
     next_transaction: str | None = None
     """A query whose one value `written_since` takes. None where a row does not tell when it was written."""
 

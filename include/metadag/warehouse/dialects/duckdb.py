@@ -6,6 +6,7 @@ from metadag.warehouse.dialects.base import Dialect, double_quoted
 class DuckDB(Dialect):
     has_transactions = True
     is_embedded = True
+    row_checksum = "sum(hash(checked))"
     filters_microbatches = True
 
     def column(self, name: str) -> str:
