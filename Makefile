@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable
 export PATH := $(abspath $(BIN)):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help demo airflow test test-wheel test-faults test-scale lint bench schema postgres chromium
+.PHONY: help demo airflow test test-wheel test-faults test-scale lint bench schema compiled postgres chromium
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -17,7 +17,7 @@ demo: $(VENV)/.demo ## Load 91 days of events, run the DAG and show what it buil
 airflow: $(VENV)/.dev postgres ## Start Airflow on loopback with both examples
 	@$(BIN)/python -m metadag.sandbox.examples $(ARGS)
 
-test: $(VENV)/.dev postgres chromium ## Run the main test suite
+test: compiled postgres chromium ## Run the main test suite
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-wheel: $(VENV)/.dev ## Install the wheel into a clean environment and run a DAG there
@@ -36,11 +36,15 @@ lint: $(VENV)/.dev ## Check style, types and the layers of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev postgres ## Run the benchmarks
+bench: compiled postgres ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 schema: $(VENV)/.demo ## Write docs/meta.schema.json from the models that validate meta
 	$(BIN)/python -m metadag.project.schema docs/meta.schema.json
+
+# As in an installed wheel. Where Python may not write bytecode, each process would compile the library again.
+compiled: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q include
 
 postgres chromium:
 	@scripts/provide $@

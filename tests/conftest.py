@@ -43,9 +43,14 @@ def airflow_database():
 
 
 @pytest.fixture
-def lab(tmp_path, db, airflow_database):
+def lab(tmp_path, db, request):
+    """Its runs are those of a real DAG, unless the test has the mark `without_airflow`."""
     from support.lab import Lab
 
+    if request.node.get_closest_marker("without_airflow"):
+        yield request.getfixturevalue("step_lab")
+        return
+    request.getfixturevalue("airflow_database")
     made = Lab(tmp_path / "lab", db)
     yield made
     made.dag_file.unlink(missing_ok=True)

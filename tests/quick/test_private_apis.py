@@ -43,6 +43,8 @@ PUBLIC_IMPORTS = {
     "cosmos.config": {"ExecutionConfig", "ProfileConfig", "ProjectConfig", "RenderConfig"},
     "cosmos.constants": {"DbtResourceType", "ExecutionMode", "LoadMode", "SourceRenderingBehavior", "TestBehavior"},
     "dbt.cli.main": {"dbtRunner"},
+    # An adapter's package is where dbt documents it to be. It is only looked for.
+    **{f"dbt.adapters.{name}": {None, ""} for name in ("postgres", "duckdb")},
 }
 OF_NAMED_TUPLES = ("_replace", "_asdict", "_fields", "_field_defaults", "_make")
 # The only packages that hold the libraries' objects, and the classes of those objects.

@@ -21,7 +21,7 @@ class Summary(Event):
     recreate: bool
     look: Scan | None
     announced: int
-    announcement: dict[str, Any]
+    announcement: dict[str, Any] = {}
     announced_saw: Seen
 
 

@@ -1,7 +1,11 @@
 """A failed test holds builds in later runs too."""
 
+import pytest
+
 from support.lab import COPY, RAW, ref
 from support.outcomes import failures, named
+
+pytestmark = pytest.mark.without_airflow
 
 WINDOWED = {"testing": {"days_max": 2}}
 PRESENT = {"amount": [named("not_null", "present")]}

@@ -6,15 +6,12 @@ from support.days import days, spoil
 from support.lab import COPY, RAW, ref
 from support.outcomes import failures, named
 
+pytestmark = pytest.mark.without_airflow
+
 PRESENT = {"amount": [named("not_null", "present")]}
 NEWEST = {"testing": {"days_max": 1}}
 JOINED = f"select a.id, a.date, rate as amount from {ref('a')} as a left join %s as rates using (id)"
 RATES = "{{ source('raw', 'rates') }}"
-
-
-@pytest.fixture
-def lab(step_lab):
-    return step_lab
 
 
 @pytest.mark.parametrize(("materialized", "rates"), [("table", RATES), ("view", RATES), ("view", ref("dimension"))])

@@ -2,8 +2,12 @@
 
 import re
 
+import pytest
+
 from support.lab import RAW, ref
 from support.outcomes import failures, named
+
+pytestmark = pytest.mark.without_airflow
 
 NEWEST_TWO = {"unique_key": ["id"], "testing": {"days_max": 2}}
 POSITIVE = """

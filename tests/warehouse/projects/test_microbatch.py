@@ -1,7 +1,11 @@
 """dbt's own microbatch models, as batched models."""
 
+import pytest
+
 from support.lab import RAW, ref
 from support.outcomes import failures, named
+
+pytestmark = pytest.mark.without_airflow
 
 MICROBATCH = {
     "incremental_strategy": "microbatch",

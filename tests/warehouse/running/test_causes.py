@@ -5,10 +5,7 @@ import pytest
 from support.days import days
 from support.lab import COPY, RAW, ref
 
-
-@pytest.fixture
-def lab(step_lab):
-    return step_lab
+pytestmark = pytest.mark.without_airflow
 
 
 def test_a_batch_outlasts_the_servers_limit_on_idle_sessions(lab):

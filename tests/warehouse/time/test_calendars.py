@@ -7,6 +7,8 @@ import pytest
 from support.days import days
 from support.lab import RAW, ref
 
+pytestmark = pytest.mark.without_airflow
+
 TICKS = "select at from {{ source('raw', 'ticks') }} where {{ metadag.incremental_date_condition() }}"
 PER_DAY = """
     select cast(at at time zone '%s' as date) as date, count(*) as hours from {{ ref('ticks') }}

@@ -1,7 +1,11 @@
 """A day that is written again is built again in everything that read it, and nowhere else."""
 
+import pytest
+
 from support.days import days, spoil
 from support.lab import COPY, RAW, ref
+
+pytestmark = pytest.mark.without_airflow
 
 SUM_AROUND = """
     select id, date, amount from (

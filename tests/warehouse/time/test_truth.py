@@ -1,7 +1,11 @@
 """The warehouse is the truth: tables that were there before, that were changed by hand, or that are recreated."""
 
+import pytest
+
 from support.days import days
 from support.lab import COPY, RAW, ref
+
+pytestmark = pytest.mark.without_airflow
 
 NOT_TOO_MUCH = "select 1 from {{ ref('a') }} having sum(amount) > 100"
 

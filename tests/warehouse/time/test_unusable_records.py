@@ -7,16 +7,13 @@ import pytest
 from support.days import days
 from support.lab import COPY, RAW, ref
 
+pytestmark = pytest.mark.without_airflow
+
 LEDGER = "analytics.metadag_ledger"
 STAMPED = f"""
     select * from (select id, date, amount, date::timestamp at time zone 'UTC' as at, date - 1 as eve from {RAW}) as x
     where {{{{ metadag.incremental_date_condition() }}}}
 """
-
-
-@pytest.fixture
-def lab(step_lab):
-    return step_lab
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 from support.days import days
 from support.lab import RAW, ref
 
+pytestmark = pytest.mark.without_airflow
+
 WATCH = {"meta": {"incrementality": {"date_column": "date", "loaded_at_column": "loaded_at"}}}
 
 

@@ -5,6 +5,8 @@ import pytest
 from support.days import FRAGILE, built_windows, days, spoil
 from support.lab import COPY, RAW
 
+pytestmark = pytest.mark.without_airflow
+
 TOTAL = """
     select id, date, sum(amount) over (order by date)
         {%% if is_incremental() %%}

@@ -8,6 +8,8 @@ from support.days import built_windows, days, spoil
 from support.lab import COPY, RAW, ref
 from support.outcomes import failures, named
 
+pytestmark = pytest.mark.without_airflow
+
 MERGE = {"incremental_strategy": "merge", "unique_key": "id"}
 MICROBATCH = {"incremental_strategy": "microbatch", "event_time": "date", "begin": "2024-01-01", "batch_size": "day"}
 SUMS = "select date, sum(amount) as amount from %s where {{ metadag.incremental_date_condition() }} group by 1"

@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-def lab(step_lab):
-    return step_lab
