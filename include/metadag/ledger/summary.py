@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from metadag.ledger.events import Event, Scan, Seen, Verdict
 from metadag.ledger.history import Build, Day, History
 from metadag.periods import Timeline
@@ -21,7 +23,7 @@ class Summary(Event):
     recreate: bool
     look: Scan | None
     announced: int
-    announcement: dict[str, Any] = {}
+    announcement: dict[str, Any] = Field(default_factory=dict)
     announced_saw: Seen
 
 
