@@ -108,7 +108,7 @@ def _cosmos_batch(airflow: Scheduler, project: Project, days: list[date], window
 
 def batch(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
     """One one-day batch."""
-    ours = {models: _prepared(folder, server, models, False) for models in (*sizes.task_models, sizes.large_project)}
+    ours = {models: _prepared(folder, server, models, False) for models in sizes.task_models}
     plain = {models: _prepared(folder, server, models, True) for models in sizes.task_models}
     days = [_FIRST_DAY + timedelta(index) for index in range(2 * (1 + sizes.repeats))]
     earlier, later = days[: len(days) // 2], days[len(days) // 2 :]
@@ -127,9 +127,8 @@ def batch(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
                 yield Row(title, cost, "Cosmos, window in vars", in_vars)
         airflow.deploy({"empty": _EMPTY})
         empty = Cost.typical(airflow.run("empty").tasks[0].cost for _ in range(sizes.repeats))
-    small, large = min(ours), sizes.large_project
+    small = min(ours)
     yield Row(f"Batch task, {small:,} models", warm[small], "an empty task", empty)
-    yield Row(f"Batch task, {large:,} models", warm[large], f"metadag, {small:,} models", warm[small])
 
 
 def daily(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:

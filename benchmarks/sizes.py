@@ -9,8 +9,6 @@ class Sizes:
     """Measurements in a median, after one that is discarded."""
     task_models: tuple[int, ...]
     """The projects in which a batch task is set beside Cosmos's."""
-    large_project: int
-    """The models of a project in which only metadag's batch task is measured."""
     imported_models: int
     daily_models: int
     table_rows: int
@@ -26,7 +24,6 @@ class Sizes:
 FULL = Sizes(
     repeats=3,
     task_models=(10, 500),
-    large_project=3000,
     imported_models=1000,
     daily_models=30,
     table_rows=10_000_000,
@@ -40,7 +37,6 @@ FULL = Sizes(
 SMOKE = Sizes(
     repeats=1,
     task_models=(4,),
-    large_project=10,
     imported_models=10,
     daily_models=4,
     table_rows=20_000,
