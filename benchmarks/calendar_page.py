@@ -75,7 +75,7 @@ def generate(index: int) -> tuple[dict[str, Any], float]:
             run = f"big/scheduled__{datetime.fromtimestamp(start + DAY, UTC).isoformat()}"
             history.apply(built, Stamp(run, start + DAY + rng.randrange(3600)))
     now = START + DAYS * DAY
-    state = ProjectState(Project("big", [node]), lambda _: history, Request("big/one", now, now, read_conf({})))
+    state = ProjectState(Project("big", [node]), {node.id: history}, Request("big/one", now, now, read_conf({})))
     began = time.process_time()
     return snapshot(state, node), time.process_time() - began
 

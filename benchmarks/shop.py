@@ -13,7 +13,7 @@ from benchmarks.measures import Row, cost_of
 from benchmarks.projects import EXAMPLES, PROGRAMS, Warehouse
 from benchmarks.sizes import Sizes
 from benchmarks.steps import new_run
-from metadag.execution import batches, testing, unbatched
+from metadag.execution import batches, plans, testing, unbatched
 from metadag.execution.run import Run
 from metadag.project.nodes import Node
 from metadag.sandbox.postgres import Postgres
@@ -24,7 +24,7 @@ _DAYS_OF_ORDERS = 1083
 
 
 def _build_due(run: Run, node: Node) -> None:
-    for batch in batches.plan(run, node, 1024):
+    for batch in plans.plan(run, node, 1024):
         batches.build(run, node, batch)
 
 
@@ -58,7 +58,7 @@ def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         for node in project.in_order(n.id for test in tests for id in test.parents for n in _above(run, id)):
             if node.is_built and node is not mart:
                 unbatched.build(run, node)
-        history = run.state().due(mart).items[0]
+        history = run.state(mart).due(mart).items[0]
         rebuilt = cost_of(lambda: run.backend.dbt.build_batch(mart, history, True, lambda _: None, False), server)
         warehouse.run("vacuum analyze")
         assert session.query(f"select count(*) from {mart.table.sql}")[0][0] >= sizes.table_rows

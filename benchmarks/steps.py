@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 from benchmarks.measures import Cost, cost_of
-from metadag.execution import batches
+from metadag.execution import batches, plans
 from metadag.execution.run import Run, open_run
 from metadag.planning.request import Request, read_conf
 from metadag.project.nodes import Node
@@ -20,8 +20,8 @@ def new_run(session: Session, **conf: Any) -> Run:
 
 def plan_and_build(session: Session, node: Node, server: Postgres, **conf: Any) -> tuple[Cost, Cost]:
     """The costs of a plan and of its only batch. Each reads the ledger afresh, as its task would."""
-    planning, planned = new_run(session, **conf), list[batches.Batch]()
-    plan = cost_of(lambda: planned.extend(batches.plan(planning, node, 1024)), server)
+    planning, planned = new_run(session, **conf), list[Batch]()
+    plan = cost_of(lambda: planned.extend(plans.plan(planning, node, 1024)), server)
     (batch,) = planned
     building = open_run(session, planning.request, session.project.nodes)
     return plan, cost_of(lambda: batches.build(building, node, batch), server)

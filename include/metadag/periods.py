@@ -6,16 +6,15 @@ in labels and in what people type.
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 Grain = Literal["hour", "day", "month", "year"]
 Span = tuple[int, int]
-T = TypeVar("T")
 
 HOUR = 3600
 # Finite, so that calendar arithmetic needs no special case for open ends.
@@ -90,44 +89,6 @@ class Spans:
 
 NO_DAYS = Spans()
 ALL_DAYS = Spans.between(MIN_TIME, MAX_TIME)
-
-
-class Timeline(Generic[T]):
-    """A value for each of some sorted, disjoint spans."""
-
-    def __init__(self, pieces: Iterable[tuple[int, int, T]] = ()) -> None:
-        self.pieces = list(pieces)
-
-    def __iter__(self) -> Iterator[tuple[int, int, T]]:
-        return iter(self.pieces)
-
-    def __len__(self) -> int:
-        return len(self.pieces)
-
-    def overlapping(self, start: int, end: int) -> list[tuple[int, int, T]]:
-        return self.pieces[self._slice(start, end)]
-
-    def where(self, holds: Callable[[T], object]) -> Spans:
-        return Spans((start, end) for start, end, value in self.pieces if holds(value))
-
-    def update(self, start: int, end: int, change: Callable[[T | None], T]) -> None:
-        """Replaces each value in the span by `change` of it. Gaps are given as None."""
-        touched = self._slice(start, end)
-        pieces: list[tuple[int, int, T]] = []
-        reached = start
-        for first, last, value in self.pieces[touched]:
-            low, high = max(first, start), min(last, end)
-            pieces += [(first, low, value), (reached, low, change(None)), (low, high, change(value))]
-            pieces.append((high, last, value))
-            reached = high
-        pieces.append((reached, end, change(None)))
-        self.pieces[touched] = [piece for piece in pieces if piece[0] < piece[1]]
-
-    def _slice(self, start: int, end: int) -> slice:
-        return slice(
-            bisect_right(self.pieces, start, key=lambda piece: piece[1]),
-            bisect_left(self.pieces, end, key=lambda piece: piece[0]),
-        )
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def test_the_library_declares_what_it_imports_and_nothing_else():
     # Only pytest itself loads the plugin.
     assert imported.pop("pytest") == {"include/metadag/pytest_plugin.py"}
     # And only a project on Postgres its driver.
-    assert imported.pop("psycopg2-binary") == {"include/metadag/warehouse/dbt_private.py"}
+    assert imported.pop("psycopg2-binary") == {"include/metadag/dialects/postgres.py"}
     assert "psycopg2-binary" in names(PYPROJECT["project"]["optional-dependencies"]["postgres"])
     assert {name: found for name, found in imported.items() if name not in declared} == {}
     assert declared - imported.keys() == set()

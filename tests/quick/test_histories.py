@@ -143,7 +143,7 @@ def assert_heals(world):
     assert world.run() == [], NOT_HEALED
 
     request = Request("oracle", world.clock, world.clock, Conf())
-    state = ProjectState(world.project, lambda node: world.read([node.key])[node.key], request)
+    state = ProjectState(world.project, world.read(world.project.nodes), request)
     for name, expected in world.from_scratch(state.due).items():
         found = world.tables.get(name, expected if not state.exists(world.project.nodes[name]) else None)
         assert found == expected, f"{WRONG_ROWS}: {name}"

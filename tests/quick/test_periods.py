@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from metadag.periods import HOUR, Calendar, Spans, Timeline
+from metadag.periods import HOUR, Calendar, Spans
 
 DAY = 24 * HOUR
 # Clocks that change at 02:00, at midnight in either direction, by half an hour, and never but with an odd offset.
@@ -45,17 +45,6 @@ def test_spans_behave_as_sets_of_instants():
             assert spans == Spans((point, point + 1) for point in expected)
             assert members(spans) == expected
             assert all(end < start for (_, end), (start, _) in pairwise(spans))
-
-
-def test_a_timeline_behaves_as_a_dictionary():
-    rng = random.Random(2)
-    for _ in range(500):
-        timeline, expected = Timeline(), {}
-        for step, (start, end) in enumerate(Spans([span]).items[0] for span in some_spans(rng) if span[0] < span[1]):
-            timeline.update(start, end, lambda old, step=step: (old, step))
-            expected |= {point: (expected.get(point), step) for point in range(start, end)}
-        found = [(point, value) for start, end, value in timeline for point in range(start, end)]
-        assert found == sorted(expected.items())
 
 
 @pytest.mark.parametrize("zone", ZONES)

@@ -1,4 +1,4 @@
-"""Internals of Airflow, Cosmos and dbt: only the `*_private.py` modules use them, and those that we replace still work.
+"""Internals of Airflow, Cosmos and dbt: only the private modules use them, and those that we replace still work.
 
 A seam that is replaced or copied could move unnoticed, so each is called here. Those merely called fail loudly.
 dbt's seams that need a database are in tests/warehouse/running/test_dbt_seams.py.
@@ -9,6 +9,8 @@ import inspect
 import json
 import logging
 import re
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,7 +32,8 @@ from dbt_common.clients import jinja
 import metadag
 from dbt import mp_context
 from metadag.airflow import airflow_private, cosmos_private
-from metadag.warehouse import dbt_private
+from metadag.dbt.private import shortcuts
+from metadag.dialects import ADAPTERS
 from support.manifests import manifest, node
 
 SOURCE = Path(metadag.__file__).parent
@@ -114,7 +117,7 @@ def breaches(trees):
     ours = {name for tree in trees.values() for name in defined(tree)}
     undocumented = undocumented_attributes() - ours
     for file, tree in trees.items():
-        if file.endswith("_private.py"):
+        if file.endswith("_private.py") or file.startswith("dbt/private/"):
             continue
         for module, name in imports(tree):
             if module.partition(".")[0] in LIBRARIES and name not in PUBLIC_IMPORTS.get(module, ()):
@@ -127,7 +130,7 @@ def breaches(trees):
 
 def test_only_the_private_modules_use_internals():
     found = sorted(set(breaches(parsed_sources())))
-    assert not found, f"Move these into a *_private.py module, or list them above if they are documented: {found}"
+    assert not found, f"Move these into a private module, or list them above if they are documented: {found}"
 
 
 @pytest.mark.parametrize(
@@ -150,10 +153,24 @@ def test_the_rule_catches_each_kind_of_use(line):
     assert not list(breaches({"airflow/new_private.py": ast.parse(line)}))
 
 
-def test_what_runs_in_dbts_own_venv_imports_nothing_of_ours():
-    imported = {module for module, _ in imports(parsed_sources()["warehouse/dbt_private.py"])}
+def test_what_runs_in_dbts_own_venv_imports_no_library_of_airflows():
+    code = "import sys, metadag.dbt.server, metadag.dbt.api, metadag.dbt.private.fast_path; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "dbt.cli.main" in imported
-    assert not [module for module in imported if module.startswith(("metadag", "airflow", "cosmos"))]
+    assert not [module for module in imported if module.startswith(("airflow", "cosmos", "pendulum", "rich"))]
+    ours = {module.split(".")[1] for module in imported if module.startswith("metadag.")}
+    assert ours <= {"dbt", "dialects", "errors"}
+
+
+def test_only_the_dialects_name_an_adapter():
+    """Apart from what starts a database for the examples."""
+    naming = {
+        file
+        for file, tree in parsed_sources().items()
+        for found in ast.walk(tree)
+        if isinstance(found, ast.Constant) and found.value in ADAPTERS
+    }
+    assert {file for file in naming if not file.startswith(("dialects/", "sandbox/"))} == {"cli/demo.py"}
 
 
 @pytest.fixture
@@ -203,7 +220,7 @@ def test_dbt_does_not_walk_the_stack_to_name_a_flags_module():
 def test_dbt_runs_a_macro_from_the_code_that_was_kept_on_disk(monkeypatch, tmp_path):
     macro = SimpleNamespace(name="twice", macro_sql="{% macro twice(n) %}{{ n * 2 }}{% endmacro %}")
     monkeypatch.setattr(jinja.template_cache, "file_cache", {})
-    monkeypatch.setattr(jinja.template_cache, "get_node_template", dbt_private._compiler(tmp_path))
+    monkeypatch.setattr(jinja.template_cache, "get_node_template", shortcuts._compiler(tmp_path))
     for _ in ("compiled", "read back"):
         jinja.template_cache.file_cache.clear()
         assert jinja.CallableMacroGenerator(macro, {})(21) == "42"

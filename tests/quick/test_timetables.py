@@ -88,7 +88,7 @@ def posted(dag, **body):
 def planned(request, zone="UTC"):
     """What the run builds of a model that starts in 2024 and has nothing yet."""
     model = batched("a", [], start_date="2024-01-01", days_max=1000, timezone=zone)
-    state = ProjectState(Project("p", [model]), lambda _: History(), request)
+    state = ProjectState(Project("p", [model]), {model.id: History()}, request)
     check_request(state, [model])
     return [model.batching.calendar.label(batch) for batch in planner.plan(state, model).batches]
 

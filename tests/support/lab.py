@@ -153,7 +153,7 @@ class Lab:
         """Writes the manifest and the DAG file, as a deployment would."""
         manifest = self.folder / "manifest.json"
         with self.session() as session:
-            session.dbt.call("write_manifest", str(manifest))
+            session.dbt.write_manifest(str(manifest))
         body = textwrap.dedent(body or f"dag = MetaDag(dag_id=dag_id, **config, {arguments})")
         paths = {"project": self.folder, "manifest": manifest, "profiles": self.folder / "profiles.yml"}
         text = DAG_FILE.format(**{name: str(path) for name, path in paths.items()}, dag_id=self.dag_id, body=body)

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from metadag.errors import GateError, WarehouseError
 from metadag.execution.backend import Backend
-from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
+from metadag.ledger.checkpoints import checkpoint, read_checkpoint
 from metadag.ledger.events import Scan, read_event, write_event
 from metadag.ledger.history import History
-from metadag.ledger.summary import read_summary, summarise
 from metadag.periods import ALL_DAYS, Spans
+from metadag.planning.batches import Batch
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality, Testing, Watch
@@ -138,10 +138,8 @@ class World:
         for event in events:
             history.apply(read_event(event.kind, write_event(event)), stamp)
             if self.rng.random() < 0.05:
-                summary, *rest = summarise(history)
-                vars(history).update(vars(read_summary(history.head, write_event(summary))))
-                for later in rest:
-                    history.apply(read_event(later.kind, write_event(later)), stamp)
+                stored = write_event(checkpoint(history))
+                vars(history).update(vars(read_checkpoint("checkpoint", history.head + 1, stored)))
         self._may_crash()
 
     # The tables

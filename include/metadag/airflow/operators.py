@@ -19,9 +19,9 @@ from metadag.airflow.task_context import open_task
 from metadag.airflow.task_spec import TaskSpec
 from metadag.errors import GateError, InputError, MetadagError
 from metadag.execution import testing, waiting
-from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
+from metadag.planning.batches import Batch
 from metadag.planning.steps import Action, Step, tests_run_by
 from metadag.project.nodes import Node
 

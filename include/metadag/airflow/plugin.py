@@ -1,6 +1,7 @@
 """Loads dbt once, in the process that tasks are forked from, instead of once in each task."""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +13,9 @@ def preload() -> None:
     """Runs nothing of any project, and opens no connection and no thread."""
     import_module("metadag.airflow.factory")
     import_module("metadag.airflow.cosmos_private").warm_up()
-    import_module("metadag.warehouse.dbt_private").warm_up()
+    # Where the fast path does not fit the installed dbt, each task says so.
+    with suppress(ImportError, AttributeError):
+        import_module("metadag.dbt.private.warming").warm_up()
 
 
 class PreloadPlugin(AirflowPlugin):

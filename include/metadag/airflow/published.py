@@ -10,6 +10,7 @@ from airflow.sdk import BaseXCom
 
 from metadag.execution.calendar import XCOM_KEY, publication, snapshot
 from metadag.execution.run import Run
+from metadag.planning import scope
 from metadag.planning.status import is_on_calendar
 from metadag.project.nodes import Node
 
@@ -37,17 +38,22 @@ def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[st
 
 def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: bool) -> None:
     # A historical run overlooks freshness tests, and the calendar must not.
-    run.backend.ledger.forget()
-    state = replace(run, request=replace(run.request, historical=False)).state()
+    run.forget()
+    run = replace(run, request=replace(run.request, historical=False))
     if ti.map_index >= 0:
         # After a failed batch the test task does not run, so the batches that follow have to speak for it.
-        failed = failed or bool(state.history(node).days.where(lambda day: day.status == "writing"))
+        failed = failed or bool(run.stored(node).days.where(lambda day: day.status == "writing"))
         if not failed and (ti.map_index + 1) % _BATCHES_BETWEEN:
             return
     # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
     silent = rendered if failed else rendered - run.selected
-    ids = {node.id} | (_below(run, node) & silent if silent else set())
-    _replace(ti, [snapshot(state, other) for other in run.project.in_order(ids) if is_on_calendar(state, other)])
+    nodes = run.project.in_order({node.id} | (_below(run, node) & silent if silent else set()))
+    tested = scope.tested_with(run.project, nodes)
+    if nodes[1:]:
+        state = run.state(*nodes, *tested, *run.project.ancestors_of(nodes))
+    else:
+        state = run.state_for_gate(node, also=run.around(*tested))
+    _replace(ti, [snapshot(state, other) for other in nodes if is_on_calendar(state, other)])
 
 
 def _below(run: Run, node: Node) -> set[str]:

@@ -11,13 +11,13 @@ from typing import Any
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import read_request
 from metadag.airflow.task_spec import Scope, TaskSpec
+from metadag.dbt.process import interpreter_of
 from metadag.errors import InputError
 from metadag.execution.backend import connect
 from metadag.execution.run import Run
 from metadag.execution.selection import describe, selection, selectors_left_out
 from metadag.planning.steps import Action, is_selected
 from metadag.project.nodes import Role
-from metadag.warehouse.process import interpreter_of
 from metadag.warehouse.runner import Options, Result
 from metadag.warehouse.session import Session, Settings, open_session
 
@@ -111,10 +111,10 @@ def _options(session: Session, stock: Any, context: Any) -> Options:
             cosmos_private.report_lineage(stock, dict(session.settings.env), folder, command)
         if stock.callback:
             # dbt wrote only the nodes that this invocation needed.
-            session.dbt.call("write_manifest", str(folder / "target" / "manifest.json"))
+            session.dbt.write_manifest(str(folder / "target" / "manifest.json"))
         try:
             cosmos_private.after_invocation(stock, folder, context)
         finally:
-            stock.compiled_sql = session.dbt.scrub(stock.compiled_sql)
+            stock.compiled_sql = session.process.scrub(stock.compiled_sql)
 
     return Options(flags, command, artifacts=lineage or bool(stock.callback), after=after)

@@ -14,9 +14,9 @@ from typing import Any
 from metadag.cli.progress import Watcher
 from metadag.errors import MetadagError
 from metadag.execution.backend import connect
-from metadag.execution.batches import Batch
 from metadag.local.runner import TaskEnd
 from metadag.local.worker import Job, Result
+from metadag.planning.batches import Batch
 from metadag.planning.request import Request
 from metadag.planning.steps import Action, is_selected
 from metadag.sandbox import airflow_home
@@ -54,7 +54,7 @@ class Deployment:
         self._home = Path(self._folder.name)
         self._causes: dict[tuple[str, str | None], str] = {}
         self._stop: BaseException | None = None
-        session.dbt.call("write_manifest", str(self._home / "manifest.json"))
+        session.dbt.write_manifest(str(self._home / "manifest.json"))
 
     def run(self, conf: dict[str, Any], watcher: Watcher, verbose: bool) -> list[TaskEnd]:
         """Airflow must not have been imported yet: it reads its settings on import."""

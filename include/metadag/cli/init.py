@@ -97,7 +97,7 @@ def init(
             if _is_free(test := airflow_dir / "tests" / f"test_{name}_dag.py"):
                 test.write_text(_TEST.format(name=name), encoding="utf-8")
             if _is_free(project / manifest, "Run `dbt parse` if it is old."):
-                session.dbt.call("write_manifest", str(project / manifest))
+                session.dbt.write_manifest(str(project / manifest))
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. Check --airflow-dir.") from None
     if any(problem.level == "error" for problem in problems):
@@ -140,11 +140,11 @@ def _read_yaml(file: Path) -> dict[str, Any]:
 
 def _check_profile(settings: "Settings") -> None:
     """Before anything is written. The project itself may not parse until it has the package."""
-    from metadag.warehouse.process import DbtProcess
+    from metadag.dbt.process import DbtProcess
 
-    with DbtProcess.start(None, settings.project_dir, settings.env) as dbt:
+    with DbtProcess.start(None, settings.project_dir, settings.env) as process:
         try:
-            dbt.call("configure", str(settings.project_dir), str(settings.profiles_dir), None, settings.target, {})
+            process.api.configure(str(settings.project_dir), str(settings.profiles_dir), None, settings.target, {})
         except WarehouseError as error:
             raise InputError(f"dbt cannot load the project in {settings.project_dir}: {error}") from None
 

@@ -52,7 +52,7 @@ def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, v
 @contextmanager
 def session(settings: "Settings") -> Iterator["Session"]:
     """The open project. Where the profile's adapter is not installed beside metadag, the dbt on PATH runs it."""
-    from metadag.warehouse.process import interpreter_of
+    from metadag.dbt.process import interpreter_of
     from metadag.warehouse.session import open_session
 
     with ExitStack() as stack:

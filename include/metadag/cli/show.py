@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from metadag.cli import strips
-from metadag.execution.batches import REASONS
+from metadag.execution.plans import REASONS
 from metadag.execution.selection import LeftOut, describe
 from metadag.local.runner import TaskEnd
 from metadag.project.graph import Project

@@ -25,6 +25,7 @@ class Record(Protocol):
 
 
 class Rows(Protocol):
+    def forget(self) -> None: ...
     def kinds(self, nodes: list[Node]) -> list[str | None]: ...
     def count_rows(self, node: Node, days: Spans = ...) -> dict[int, int]: ...
     def has_rows(self, node: Node, days: Spans | None = ...) -> bool: ...
@@ -57,6 +58,4 @@ class Backend:
 
 def connect(session: Session, options: Options) -> Backend:
     session.connect()
-    ledger = Ledger(session)
-    ledger.check()
-    return Backend(ledger, Tables(session), Runner(session, options), partial(locked, session))
+    return Backend(Ledger(session), Tables(session), Runner(session, options), partial(locked, session))

@@ -1,12 +1,12 @@
 """One model's days in the compact form that the calendar page reads."""
 
-import base64
 import json
 import time
-import zlib
 from datetime import UTC
+from itertools import compress
 from typing import Any
 
+from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
 from metadag.periods import Calendar
 from metadag.planning import status
@@ -47,16 +47,13 @@ def _wall(calendar: Calendar, instant: int) -> int:
 
 def _builds(calendar: Calendar, history: History) -> str:
     """Columns of small differences, deflated: the page unpacks only those of the model that is asked about."""
-    built = [piece for piece in history.days if piece[2].status == "built"]
-    edges = [_wall(calendar, edge) for start, end, _ in built for edge in (start, end)]
+    days = history.days
+    is_built = [day.status == "built" for day in days.conditions]
+    spans = compress(zip(days.starts, days.ends, strict=True), is_built)
     columns = {
-        "edges": _differences(edges),
-        "at": _differences([day.at for _, _, day in built]),
-        "rows": [day.rows for _, _, day in built],
-        "run": [day.run for _, _, day in built],
+        "edges": differences([_wall(calendar, edge) for span in spans for edge in span]),
+        "at": differences(list(compress(days.times, is_built))),
+        "rows": list(compress(days.rows, is_built)),
+        "run": list(compress(days.runs, is_built)),
     }
-    return base64.b64encode(zlib.compress(json.dumps(columns, separators=(",", ":")).encode())).decode()
-
-
-def _differences(numbers: list[int]) -> list[int]:
-    return [number - before for before, number in zip([0, *numbers], numbers, strict=False)]
+    return pack(json.dumps(columns, separators=(",", ":")))

@@ -3,9 +3,9 @@
 import logging
 
 from metadag.errors import GateError
-from metadag.execution import batches, testing, unbatched, views
-from metadag.execution.batches import Batch
+from metadag.execution import batches, plans, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
+from metadag.planning.batches import Batch
 from metadag.planning.steps import Action, Step, tests_run_by
 
 log = logging.getLogger("metadag")
@@ -33,12 +33,12 @@ def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
 
 
 def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
-    run.backend.ledger.forget()
+    run.forget()
     if step.node and step.action is not Action.TEST:
         node = run.project.nodes[step.node]
         match step.action:
             case Action.PLAN:
-                return batches.plan(run, node, run.most_tasks)
+                return plans.plan(run, node, run.most_tasks)
             case Action.BATCH if batch:
                 batches.build(run, node, batch)
             case Action.BUILD:

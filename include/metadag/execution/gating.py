@@ -5,6 +5,7 @@ import logging
 from metadag.errors import GateError
 from metadag.execution.run import Run
 from metadag.planning import gate, planner
+from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -18,9 +19,9 @@ def catch_up(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -
             run.first_do(steps)
 
 
-def raise_if_blocked(state: ProjectState, node: Node, held: list[gate.Hold]) -> None:
+def raise_if_blocked(request: Request, node: Node, held: list[gate.Hold]) -> None:
     """Says what waits, and raises if any of it fails the task."""
-    fatal = planner.fatal(state, node, held)
+    fatal = planner.fatal(request, node, held)
     for hold in held:
         if hold not in fatal:
             log.warning("%s", describe(node, hold))

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import replace
 
 from metadag.execution.reconcile import corrections_for
 from metadag.execution.run import Run
 from metadag.ledger.events import BuiltNode, Event, Loaded, Stamp, Tested
-from metadag.ledger.history import History
 from metadag.periods import Spans
-from metadag.planning import assertions, corrections, gate, planner
+from metadag.planning import assertions, corrections, gate, planner, scope
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
@@ -18,38 +18,45 @@ class Preview:
     """A private copy of the ledger, already in line with the warehouse."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._histories: dict[str, History] = {}
-        self._stored = run.state()
+        self._run, project = run, run.project
+        selected = project.in_order(run.selected)
+        tested = [
+            project.nodes[id]
+            for test in project.tests.values()
+            if run.selected & {*test.parents}
+            for id in test.parents
+        ]
+        below = [other for node in selected if node.role is Role.BATCHED for other in scope.below(project, node)]
+        asked = run.around(*selected, *tested, *project.ancestors_of(selected))
+        nodes = project.in_order(node.id for node in (*asked, *below))
+        run.backend.tables.kinds([node for node in nodes if node.is_built])
+        self._histories = run.histories(nodes)
+        self._copied: set[str] = set()
+        for node in asked:
+            if not self._histories[node.id].refusal:
+                self._reconcile(node)
 
     def state(self) -> ProjectState:
-        return ProjectState(self._run.project, self._history, self._run.request, self._records)
+        """As the ledger would stand after what has been supposed so far."""
+        return ProjectState(self._run.project, self._histories, self._run.request)
 
-    def _records(self, nodes: list[Node]) -> list[History]:
-        stored = self._stored.records(nodes)
-        return [self._histories.get(node.id, record) for node, record in zip(nodes, stored, strict=True)]
-
-    def _history(self, node: Node) -> History:
-        if node.id not in self._histories:
-            run = self._run
-            history = self._histories[node.id] = deepcopy(self._stored.history(node))
-            if history.refusal:
-                return history
-            if node.role is Role.BATCHED:
-                record = self._stored.records([node])[0]
-                history.days = deepcopy(record.days)
-                self._suppose(node, corrections_for(run, self._stored, node, record))
-            elif node.watch and history.look:
-                look, days = run.backend.tables.scan_source(node, history.look, run.request.clock)
-                self._suppose(node, [Loaded(days=days, look=look)])
-            if node.id in run.selected and node.role is Role.BATCHED:
-                history.outside = False
-        return self._histories[node.id]
+    def _reconcile(self, node: Node) -> None:
+        run, history = self._run, self._histories[node.id]
+        if node.role is Role.BATCHED:
+            record = run.stored(node)
+            self._histories[node.id] = replace(record, outside=history.outside and node.id not in run.selected)
+            self._suppose(node, corrections_for(run, self.state(), node, record))
+        elif node.watch and history.look:
+            look, days = run.backend.tables.scan_source(node, history.look, run.request.clock)
+            self._suppose(node, [Loaded(days=days, look=look)])
 
     def _suppose(self, node: Node, events: Iterable[Event]) -> None:
         request = self._run.request
         for event in list(events):
-            self._history(node).apply(event, Stamp(request.run, request.clock))
+            if node.id not in self._copied:
+                self._histories[node.id] = deepcopy(self._histories[node.id])
+                self._copied.add(node.id)
+            self._histories[node.id].apply(event, Stamp(request.run, request.clock))
 
     def plans(self) -> list[planner.Plan]:
         """Plays the run's steps through, supposing that every build finds rows and every test passes."""
@@ -64,7 +71,7 @@ class Preview:
             if step.action is Action.PLAN:
                 plans[node.id] = self._build_batches(node)
             elif step.action is Action.BUILD and not gate.holds(self.state(), node):
-                self._history(node).outside = False
+                self._histories[node.id] = replace(self._histories[node.id], outside=False)
                 self._suppose(node, [BuiltNode(code=node.code, saw=self.state().visible(node))])
             for test in tests_run_by(project, step, graph.tests_apart) if step in gates else ():
                 verdict = assertions.judge(self.state(), test)
@@ -74,7 +81,7 @@ class Preview:
     def _build_batches(self, node: Node) -> planner.Plan:
         self._suppose(node, corrections.links(self.state(), node))
         self._suppose(node, corrections.full_refresh(self.state(), node))
-        self._suppose(node, corrections.description(node, self._history(node)))
+        self._suppose(node, corrections.description(node, self._histories[node.id]))
         plan = planner.plan(self.state(), node)
         for batch in plan.batches:
             rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]

@@ -18,7 +18,7 @@ def reconcile(run: Run, node: Node) -> None:
     stored = run.stored(node)
     if refusal := run.refusal(node, stored):
         raise GateError(f"{node.name} was not built: {refusal}.")
-    events = corrections_for(run, run.state(), node, stored)
+    events = corrections_for(run, run.state(node), node, stored)
     match events[:1]:
         case [Adopted()]:
             log.info("%s has a table but no record. Adopting the days that have rows.", node.name)
@@ -29,14 +29,15 @@ def reconcile(run: Run, node: Node) -> None:
             cause = "was dropped or cut back outside metadag"
             log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
     run.record(node, events)
-    run.record(node, corrections.links(run.state(), node))
+    run.record(node, corrections.links(run.state(node), node))
 
 
 def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) -> list[Event]:
     """The events that `reconcile` would record."""
     if not len(stored.days):
         # A table that has become a batched model has no days yet, but still its record.
-        return [*(() if stored.build else corrections.reset(state, node)), *run.discrepancies(node, stored)]
+        reset = () if stored.build else corrections.reset(state, node, run.records_of_readers(node))
+        return [*reset, *run.discrepancies(node, stored)]
     # A full refresh discards every recorded day, and the old table may lack the new date column.
     is_refreshed = node.id in run.selected and corrections.is_refreshing(run.request, node, stored)
     return [] if is_refreshed else run.discrepancies(node, stored)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -11,8 +11,8 @@ from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
 from metadag.ledger.events import Event, Stamp
 from metadag.ledger.history import History
-from metadag.periods import MAX_TIME, Spans
-from metadag.planning import corrections
+from metadag.periods import MAX_TIME, NO_DAYS, Spans
+from metadag.planning import corrections, gate, scope
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Step
@@ -59,33 +59,51 @@ class Run:
     warnings: dict[str, str] = field(default_factory=dict)
     """The tests that warned, with what they said."""
     _unrecorded: dict[str, History] = field(default_factory=dict, init=False)
+    _scopes: dict[tuple[Node, ...], list[Node]] = field(default_factory=dict, init=False)
 
     def first_do(self, steps: Iterable[Step]) -> None:
         """Stops the step in hand for these, unless they have been tried often enough."""
         if steps := [step for step in steps if self.attempts[step] < MOST_ATTEMPTS]:
             raise FirstDo(steps)
 
-    def state(self) -> ProjectState:
-        """As the ledger stood when the last lock was taken, with what this task has recorded since."""
-        known: dict[str, History] = {}
+    def around(self, *nodes: Node) -> list[Node]:
+        """The nodes whose histories a question about these reads."""
+        if nodes not in self._scopes:
+            self._scopes[nodes] = scope.around(self.project, nodes)
+        return self._scopes[nodes]
 
-        def records(nodes: list[Node]) -> list[History]:
-            stored = self.backend.ledger.read(node.key for node in nodes)
-            return [stored[node.key] for node in nodes]
+    def state(self, *nodes: Node, also: Sequence[Node] = ()) -> ProjectState:
+        """For questions about these nodes: the ledger as of the last lock, with what this task has recorded since."""
+        return ProjectState(self.project, self.histories([*self.around(*nodes), *also]), self.request)
 
-        def history(node: Node) -> History:
-            if node.id not in known:
-                # Whoever asks for a node soon asks for what it reads, so one query fetches them together.
-                stored = records([node, *self.project.inputs(node), *self.project.origins(node)])[0]
-                if refusal := self.refusal(node, stored):
-                    known[node.id] = History(refusal=refusal)
-                elif stored.build or stored.building or len(stored.days) or not node.is_built:
-                    known[node.id] = stored
-                else:
-                    known[node.id] = self._observe(node, stored)
-            return known[node.id]
+    def state_for_gate(self, node: Node, days: Spans = NO_DAYS, also: Sequence[Node] = ()) -> ProjectState:
+        """The same, with all that the gate reads about `days`, and about the node's due and recorded days."""
+        state = self.state(node, also=also)
+        if node.role is Role.BATCHED:
+            days |= state.due(node) | state.history(node).days.where(lambda _: True)
+        if gate.looks_further_up(state, node, days):
+            return self.state(node, *self.project.ancestors(node), also=also)
+        return state
 
-        return ProjectState(self.project, history, self.request, records)
+    def histories(self, nodes: list[Node]) -> dict[str, History]:
+        """By id: each node's record, or its refusal, or where it has no record what its table tells."""
+        records = self.backend.ledger.read(node.key for node in nodes)
+        found, unrecorded = {}, []
+        for node in nodes:
+            stored = records[node.key]
+            refusal = self.refusal(node, stored)
+            found[node.id] = History(refusal=refusal) if refusal else stored
+            if node.is_built and not (refusal or stored.build or stored.building or len(stored.days)):
+                unrecorded.append(node)
+        self._observe([node for node in unrecorded if node.id not in self._unrecorded])
+        for node in unrecorded:
+            seen = self._unrecorded[node.id]
+            found[node.id] = replace(found[node.id], days=seen.days, outside=seen.outside)
+        return found
+
+    def records_of_readers(self, origin: Node) -> Iterable[History]:
+        """Those of the nodes that follow the origin's writes."""
+        return self.backend.ledger.read(reader.key for reader in self.project.readers(origin)).values()
 
     def stored(self, node: Node) -> History:
         """The node's record, and nothing that its table tells."""
@@ -113,16 +131,14 @@ class Run:
         except InputError:
             return False
 
-    def _observe(self, node: Node, stored: History) -> History:
+    def _observe(self, nodes: list[Node]) -> None:
         """A relation that was never recorded may exist all the same, built by plain dbt."""
-        if node.id not in self._unrecorded:
-            seen = History(outside=self.backend.tables.kinds([node])[0] is not None)
+        for node, kind in zip(nodes, self.backend.tables.kinds(nodes), strict=True):
+            seen = History(outside=kind is not None)
             if node.role is Role.BATCHED and seen.outside:
-                for event in self.discrepancies(node, stored):
+                for event in self.discrepancies(node, History()):
                     seen.apply(event, Stamp("", 0))
             self._unrecorded[node.id] = seen
-        seen = self._unrecorded[node.id]
-        return replace(stored, days=seen.days, outside=seen.outside)
 
     def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""
@@ -151,8 +167,13 @@ class Run:
     ) -> Iterator[None]:
         """Holds these locks, and has the ledger read anew: whoever held them before may have written to it."""
         with self.backend.lock(exclusive, shared, joint):
-            self.backend.ledger.forget()
+            self.forget()
             yield
+
+    def forget(self) -> None:
+        """Has the ledger and the tables looked at anew."""
+        self.backend.ledger.forget()
+        self.backend.tables.forget()
 
     def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
         """Nobody else builds or reads the node, or builds what it reads. `jointly` admits this run's other batches."""

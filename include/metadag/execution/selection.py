@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from metadag.errors import InputError
-from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, MIN_TIME, NO_DAYS, Calendar, Spans
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
@@ -46,7 +45,7 @@ def selection(session: Session, request: Request, rendered: Iterable[str]) -> fr
 
 def _before_any_build(project: Project, request: Request) -> ProjectState:
     """Enough to tell which days are due."""
-    return ProjectState(project, lambda _: History(), request)
+    return ProjectState(project, {}, request)
 
 
 def check_request(state: ProjectState, selected: Iterable[Node]) -> None:

@@ -16,13 +16,14 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
     """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
     for source in (node for node in nodes if node.watch):
         with run.locked([f"the watch on {source.key}"]):
-            state = run.state()
+            state = run.state(source)
             last = state.history(source).look
             if last and (last.run, last.clears) == (run.request.run, run.request.clears):
                 continue
             look, days = run.backend.tables.scan_source(source, last, run.request.clock)
             loaded = Loaded(days=days, look=look.but(clears=run.request.clears))
-            run.record(source, [*(() if last else corrections.reset(state, source)), loaded])
+            reset = () if last else corrections.reset(state, source, run.records_of_readers(source))
+            run.record(source, [*reset, loaded])
         if days:
             link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))

@@ -9,7 +9,7 @@ from metadag.execution import sources, views
 from metadag.execution.run import Run
 from metadag.ledger.events import Announced, Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
-from metadag.planning import assertions
+from metadag.planning import assertions, scope
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
@@ -29,7 +29,7 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
     failures, errors = [], []
     with run.locked(homes, [node.key for node in read if node.is_built]):
-        state = run.state()
+        state = run.state(*parents)
         views.require(run, state, read)
         tests = [test for test in tests if assertions.applies(state, test) and _can_run(state, test)]
         if not tests:
@@ -107,7 +107,7 @@ def _concern(state: ProjectState, test: Assertion) -> Spans:
     if request.routine:
         return ALL_DAYS
     origins = state.batched_shown(subject)
-    written = Spans.union(state.days(origin, lambda day: day.run == request.run) for origin in origins)
+    written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
     return written | request.named_days(state.project.calendar(subject))
 
 
@@ -178,7 +178,7 @@ def run_unit_tests(run: Run, node: Node) -> None:
 def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
     """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
     with run.locked([f"the tests of {node.key}"]):
-        state = run.state()
+        state = run.state(node, *scope.tested_with(run.project, [node]))
         history = state.history(node)
         tests = [test for test in run.project.tests_of(node) if assertions.applies(state, test)]
         pending = (assertions.untested(state, test) | assertions.failed(state, test) for test in tests)

@@ -23,11 +23,11 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         return False
     sources.watch(run, run.project.inputs(node))
     with views.sparing_other_views(run, node), run.writing(node):
-        state = run.state()
+        state = run.state_for_gate(node)
         views.require(run, state, run.project.inputs(node))
         if held := gate.holds(state, node):
             catch_up(run, state, node, held)
-            raise_if_blocked(state, node, held)
+            raise_if_blocked(request, node, held)
             return False
         history = state.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by

@@ -1,4 +1,4 @@
-"""Postgres drops a view along with any relation that it reads. These put such views back."""
+"""A warehouse may drop a view along with any relation that it reads. These put such views back."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,14 @@ from metadag.project.nodes import Node, Role
 log = logging.getLogger("metadag")
 
 
-def _is_view(node: Node) -> bool:
-    return node.role is Role.VIEW or node.is_materialized_view
+def among(nodes: Iterable[Node]) -> list[Node]:
+    """Those that are views or materialized views."""
+    return [node for node in nodes if node.role is Role.VIEW or node.is_materialized_view]
 
 
 def require(run: Run, state: ProjectState, nodes: Iterable[Node]) -> None:
     """Has those of the nodes restored first that are views, and were built but are gone."""
-    views = [node for node in nodes if _is_view(node) and state.history(node).build]
+    views = [node for node in among(nodes) if state.history(node).build]
     kinds = run.backend.tables.kinds(views)
     run.first_do(Step(Action.RESTORE, view.id) for view, kind in zip(views, kinds, strict=True) if kind is None)
 
@@ -37,7 +38,7 @@ def restore(run: Run, view: Node) -> None:
 
 def _recreate(run: Run, view: Node) -> None:
     """It counts as a build, and so has to be tested, unless the view shows just what it did before."""
-    state = run.state()
+    state = run.state_for_gate(view) if view.is_materialized_view else run.state(view)
     last = state.history(view).build
     if not view.is_materialized_view and (not last or last.code == view.code):
         run.backend.dbt.build(view)
@@ -55,10 +56,8 @@ def sparing_other_views(run: Run, node: Node) -> Iterator[None]:
     """Restores the views on the node that this run would not build again."""
     others = [view for view in run.project.views_on(node) if view.id not in run.selected]
     # One that is gone already may have been dropped, earlier in this run, along with the node itself.
-    records, kinds = run.state().records(others), run.backend.tables.kinds(others)
-    was_there = {
-        view: bool(kind) for view, record, kind in zip(others, records, kinds, strict=True) if kind or record.build
-    }
+    records, kinds = run.backend.ledger.read(view.key for view in others), run.backend.tables.kinds(others)
+    was_there = {view: bool(kind) for view, kind in zip(others, kinds, strict=True) if kind or records[view.key].build}
     yield
     for view, kind in zip(was_there, run.backend.tables.kinds(list(was_there)), strict=True):
         try:

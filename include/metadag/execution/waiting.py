@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, gate
+from metadag.planning import assertions, gate, scope
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -19,7 +19,7 @@ def is_over(run: Run, node: Node, horizon: int | None, deadline: int) -> bool:
     """
     if horizon is None or run.request.backfill:
         return True
-    state = replace(run, request=replace(run.request, asked_at=horizon)).state()
+    state = replace(run, request=replace(run.request, asked_at=horizon)).state(*_asked(run, node))
     if _has_failed(state, node) or not (awaited := _awaited(state, node)):
         return True
     if run.request.clock >= deadline:
@@ -27,6 +27,10 @@ def is_over(run: Run, node: Node, horizon: int | None, deadline: int) -> bool:
         return True
     log.info("Waiting: %s.", awaited)
     return False
+
+
+def _asked(run: Run, node: Node) -> list[Node]:
+    return [node, *run.project.ancestors(node), *scope.tested_with(run.project, [node])]
 
 
 def _days(state: ProjectState, origin: Node) -> Spans:

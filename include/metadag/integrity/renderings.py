@@ -11,10 +11,10 @@ from typing import Any
 
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.task_spec import TaskSpec
+from metadag.dbt.process import interpreter_of
 from metadag.planning.steps import Action, tests_run_by
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
-from metadag.warehouse.process import interpreter_of
 from metadag.warehouse.session import Session, Settings, open_session
 
 

@@ -3,36 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from metadag.ledger import events
+from metadag.ledger.days import Day, DayRecords
 from metadag.ledger.events import Described, Event, Scan, Seen, Stamp, Verdict
-from metadag.periods import Spans, Timeline
-
-
-class Day(NamedTuple):
-    """The latest that is known of some days of a batched model or a watched source."""
-
-    status: Literal["writing", "built", "lost"] = "built"
-    write: int = 0
-    """The event that last changed the rows. 0 if they predate the ledger or there never were any."""
-    seq: int = 0
-    """The event that last built it, whether or not that changed anything."""
-    rows: int = 0
-    run: str = ""
-    at: int = 0
-    code: str = ""
-    saw: Seen = {}  # noqa: RUF012
-    adopted: bool = False
-    partial: bool = False
-    """Built before it was over."""
-    provisional: bool = False
-    """Built while the lookback still had to come back to it."""
-
-    @property
-    def came_out_empty(self) -> bool:
-        """Not so a day whose rows another day's batch has taken since."""
-        return not self.rows and self.write <= self.seq
+from metadag.periods import Spans
 
 
 class Build(NamedTuple):
@@ -50,7 +26,7 @@ class History:
 
     head: int = 0
     """The number of the last event. Each relation counts its own."""
-    days: Timeline[Day] = field(default_factory=Timeline)
+    days: DayRecords = field(default_factory=DayRecords)
     last_write: int = 0
     build: Build | None = None
     building: bool = False
@@ -96,7 +72,7 @@ class History:
                 self.verdicts |= event.verdicts
             case events.Adopted():
                 for start, end, rows in event.rows:
-                    write = max((day.write for _, _, day in self.days.overlapping(start, end)), default=0)
+                    write = max(self.days.writes[self.days.position(start, end)], default=0)
                     self._set(start, end, Day("built", write, self.head, rows, *stamp, adopted=True))
             case events.Lost():
                 self._mark(event.days, partial(Day._replace, status="lost"))
@@ -118,7 +94,7 @@ class History:
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:
-            self.days.update(start, end, lambda old: change(old or Day()))
+            self.days.update(start, end, change)
 
     def _set(self, start: int, end: int, day: Day) -> None:
         self.days.update(start, end, lambda _: day)
@@ -143,6 +119,6 @@ class History:
             self._set(start, end, new._replace(rows=rows))
         self._mark(event.partial, partial(Day._replace, partial=True))
         self._mark(event.provisional, partial(Day._replace, provisional=True))
-        if any(day.write == self.head for _, _, day in self.days.overlapping(event.days.start, event.days.end)):
+        if self.head in self.days.writes[self.days.position(event.days.start, event.days.end)]:
             self.last_write = self.head
         self.recreate = event.recreate

@@ -8,9 +8,9 @@ from multiprocessing.connection import wait
 from typing import Literal, Protocol
 
 from metadag.execution.backend import Backend
-from metadag.execution.batches import Batch
 from metadag.execution.run import Run
 from metadag.local.worker import Job, Result, Worker
+from metadag.planning.batches import Batch
 from metadag.planning.request import Request
 from metadag.planning.steps import Action, Step, StepGraph, is_selected, tests_run_by
 from metadag.planning.task_ids import task_ids

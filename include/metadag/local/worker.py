@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from metadag.errors import MetadagError, WarehouseError
 from metadag.execution.backend import Backend, connect
-from metadag.execution.batches import Batch
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
+from metadag.planning.batches import Batch
 from metadag.planning.steps import Step
 from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session
@@ -117,7 +117,7 @@ def _serve(pipe: Connection, inherited: list[Connection], session: Session, make
             except MetadagError as error:
                 result = Result([], error)
             except Exception:
-                result = Result([], WarehouseError(session.dbt.scrub(traceback.format_exc())))
+                result = Result([], WarehouseError(session.process.scrub(traceback.format_exc())))
             if isinstance(result.error, WarehouseError):
                 # The connection may be what failed.
                 backend = None

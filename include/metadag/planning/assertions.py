@@ -106,10 +106,10 @@ def _left_behind(state: ProjectState, history: History) -> Iterator[tuple[str, V
 def dropped_failures(state: ProjectState, origin: Node, subjects: list[Node]) -> dict[str, Spans]:
     """For each test of these subjects that failed and is gone, the origin's days that are still as it saw them."""
     found = {}
-    for subject, history in zip(subjects, state.records(subjects), strict=True):
-        for name, last in _left_behind(state, history):
+    for subject in subjects:
+        for name, last in _left_behind(state, state.history(subject)):
             seen = last.saw.get(subject.key, {}).get(origin.key, 0)
-            unchanged = state.days(origin, lambda day, seen=seen: day.seq <= seen and not day.adopted)  # type: ignore[misc]
+            unchanged = state.days(origin, lambda day: not day.adopted) - state.history(origin).days.built_after(seen)
             if days := _blamed(state, last, subject, origin) & unchanged:
                 found[name] = days
     return found
@@ -163,7 +163,7 @@ def window(state: ProjectState, test: Assertion) -> Spans | None:
     if _may_differ_anywhere(state, subject, last):
         days = ALL_DAYS
     elif last is None or subject.key not in last.cleared or _is_redefined(test, last):
-        adopted = (state.days(origin, lambda day: day.adopted and not day.write) for origin in batched)
+        adopted = (state.days(origin, lambda day: day.adopted) - state.written(origin, 0) for origin in batched)
         days |= ALL_DAYS - Spans.union(adopted)
     else:
         days |= _written_since(state, subject, last.cleared[subject.key])

@@ -22,7 +22,8 @@ def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
 
 def newest_rows(history: History) -> int | None:
     """From where on the table must hold rows, if the ledger is right."""
-    return next((start for start, _, day in reversed(history.days.pieces) if day.status == "built" and day.rows), None)
+    filled = history.days.where(lambda day: day.status == "built" and day.has_rows)
+    return history.days.overlapping(filled.end - 1, filled.end)[0][0] if filled else None
 
 
 def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Event]:
@@ -100,14 +101,14 @@ def other_days(node: Node, key: str, earlier: str) -> str:
     )
 
 
-def reset(state: ProjectState, origin: Node) -> Iterator[Event]:
+def reset(state: ProjectState, origin: Node, readers: Iterable[History]) -> Iterator[Event]:
     """For a model whose record was deleted: its events go on after all that its readers have seen of the old one."""
     seen = [0]
-    for history in state.records(state.project.readers(origin)):
+    for history in readers:
         views = [history.baseline, history.announced_saw, history.build.saw if history.build else {}]
-        views += [day.saw for _, _, day in history.days]
         views += [view for verdict in history.verdicts.values() for view in verdict.saw.values()]
         seen += [view.get(origin.key, 0) for view in views]
+        seen.append(max(history.days.saw.get(origin.key, ()), default=0))
     if max(seen):
         until = state.project.calendar(origin).ceil(state.request.clock)
         days = origin.batching.range & Spans.between(MIN_TIME, until) if origin.incrementality else Spans()
@@ -118,11 +119,14 @@ def links(state: ProjectState, node: Node, origins: Iterable[Node] = ()) -> Iter
     """Starts to follow upstreams that built days have no record of. Only writes from this run on will count."""
     history, saw = state.history(node), {}
     for origin in origins or state.project.origins(node):
-        if origin.key not in history.baseline and any(
-            day.status == "built" and origin.key not in day.saw for _, _, day in history.days
-        ):
+        if origin.key not in history.baseline and _has_days_without(state, node, origin):
             theirs = state.history(origin)
-            mine = [day.write for _, _, day in theirs.days if day.write and day.run == state.request.run]
+            writes = zip(theirs.days.writes, theirs.days.runs, strict=True)
+            mine = [write for write, run in writes if write and run == state.request.run]
             saw[origin.key] = min(mine) - 1 if mine else theirs.last_write
     if saw:
         yield Linked(saw=saw)
+
+
+def _has_days_without(state: ProjectState, node: Node, origin: Node) -> bool:
+    return bool(state.days(node, lambda day: origin.key not in day.follows))

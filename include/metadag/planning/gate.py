@@ -32,6 +32,11 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     return _first_causes(iter([*direct, *inherited, *waits]), days)
 
 
+def looks_further_up(state: ProjectState, node: Node, days: Spans) -> bool:
+    """Whether `holds` on these days reads the verdicts of all of the node's ancestors, and not just of those near."""
+    return node.role is not Role.BATCHED or any(hold.days & days for hold in _waits(state, node))
+
+
 def steps_behind(state: ProjectState, node: Node, selected: Collection[str]) -> Iterator[list[Step]]:
     """The steps of selected nodes that would lift the node's `unsettled` holds: first tables, then tests."""
     project = state.project

@@ -10,6 +10,7 @@ from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions
 from metadag.planning.gate import Hold, holds
+from metadag.planning.request import Request
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Node, Role
 
@@ -87,13 +88,16 @@ def _empty_at_the_end(history: History) -> Spans:
 
     Rows that another run adds later must not settle them: that run may have failed on these days, or skipped them.
     """
+    days = history.days
+    empty = days.where(lambda day: day.came_out_empty and day.status == "built")
     spans, first_seq, runs = [], history.head + 1, set()
-    for start, end, day in reversed(history.days.pieces):
+    for index in reversed(range(len(days))[days.position(empty.start, MAX_TIME)]) if empty else ():
+        day, seq, run = days.conditions[index], days.seqs[index], days.runs[index]
         if not day.came_out_empty:
-            first_seq = min(first_seq, day.seq)
-            runs.add(day.run)
-        elif day.status == "built" and day.seq < first_seq and day.run not in runs:
-            spans.append((start, end))
+            first_seq = min(first_seq, seq)
+            runs.add(run)
+        elif day.status == "built" and seq < first_seq and run not in runs:
+            spans.append((days.starts[index], days.ends[index]))
     return Spans(spans)
 
 
@@ -116,9 +120,9 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
     return held
 
 
-def fatal(state: ProjectState, node: Node, held: Iterable[Hold]) -> list[Hold]:
+def fatal(request: Request, node: Node, held: Iterable[Hold]) -> list[Hold]:
     """The holds that fail a task. The others wait for a later run."""
-    asked = state.request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NO_DAYS
+    asked = request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NO_DAYS
     return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
 
 

@@ -1,32 +1,32 @@
 """What the ledger implies about the days of a project."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import compress
+from operator import gt
 
+from metadag.ledger.days import UNSEEN, Condition, numbers
 from metadag.ledger.events import Seen
-from metadag.ledger.history import Day, History
-from metadag.periods import ALL_DAYS, MAX_TIME, MIN_TIME, NO_DAYS, Spans
+from metadag.ledger.history import History
+from metadag.periods import ALL_DAYS, HOUR, MAX_TIME, MIN_TIME, NO_DAYS, Spans
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 
 
 class ProjectState:
-    """One run's view of the ledger. Make a new one after the ledger has changed."""
+    """One run's view of some histories, which `scope.around` names. Make a new one after they have changed."""
 
-    def __init__(
-        self,
-        project: Project,
-        history: Callable[[Node], History],
-        request: Request,
-        records: Callable[[list[Node]], list[History]] | None = None,
-    ) -> None:
-        """`records` gives what the ledger alone holds of many nodes, faster than `history` would."""
+    def __init__(self, project: Project, histories: Mapping[str, History], request: Request) -> None:
+        """`histories` is by the id of each node."""
         self.project = project
-        self.history = history
-        self.records = records or (lambda nodes: [history(node) for node in nodes])
+        self._histories = histories
         self.request = request
         self._due: dict[str, int] = {}
         self._shown: dict[str, Seen] = {}
+
+    def history(self, node: Node) -> History:
+        """Raises KeyError if it was not loaded."""
+        return self._histories[node.id]
 
     def due(self, node: Node) -> Spans:
         """The days of a batched model that are due, along with every upstream period that they read."""
@@ -70,7 +70,7 @@ class ProjectState:
         """The batched models whose days a reader of the node sees."""
         return [node] if node.role is Role.BATCHED else self.batched_origins(node)
 
-    def days(self, node: Node, holds: Callable[[Day], object]) -> Spans:
+    def days(self, node: Node, holds: Callable[[Condition], object]) -> Spans:
         """The built days that meet a condition."""
         return self.history(node).days.where(lambda day: day.status == "built" and holds(day))
 
@@ -88,7 +88,8 @@ class ProjectState:
         """
         if until is not None and until <= after:
             return NO_DAYS
-        return self.history(origin).days.where(lambda day: day.write > after)
+        history = self.history(origin)
+        return history.days.written_after(after) if history.last_write > after else NO_DAYS
 
     def shown(self, node: Node) -> Seen:
         """The upstream writes that a reader of the node sees."""
@@ -121,40 +122,51 @@ class ProjectState:
     def stale(self, node: Node, by_run: str | None = None) -> Spans:
         """Built days that read a write which has been superseded; `by_run` counts only that run's builds."""
         meta, history = node.batching, self.history(node)
-        stale = []
-        for origin in self.batched_origins(node) if by_run else self.project.origins(node):
-            theirs = self.history(origin)
-            by_seen: dict[int, list[tuple[int, int]]] = {}
-            for start, end, day in history.days:
-                seen = day.saw.get(origin.key, history.baseline.get(origin.key, theirs.last_write))
-                if day.status == "built" and seen < theirs.last_write:
-                    by_seen.setdefault(seen, []).append((start, end))
-            for seen, spans in by_seen.items():
-                mine = Spans(spans)
-                newer = Spans(
-                    (start, end)
-                    for read in meta.calendar.widen(mine, meta.reads_days_before, meta.reads_days_after)
-                    for start, end, day in theirs.days.overlapping(*read)
-                    if day.write > seen and by_run in (None, day.run)
-                )
-                if newer:
-                    stale.append(mine & self.readers_of(node, newer))
+        origins = self.batched_origins(node) if by_run else self.project.origins(node)
+        stale = [self._superseded(node, origin, by_run) for origin in origins]
         if self.is_ordered(node) and not by_run:
             # Days that were built before the model was known to read itself are left as they are.
             known_since = history.traits.ordered_since if history.traits.reads_itself is not None else history.head
-            stale.append(self._overtaken(history, 0 if meta.ordered else known_since))
+            stale.append(self._overtaken(node, 0 if meta.ordered else known_since))
         return meta.calendar.widen(Spans.union(stale)) & meta.range
 
-    @staticmethod
-    def _overtaken(history: History, since: int) -> Spans:
+    def _superseded(self, node: Node, origin: Node, by_run: str | None) -> Spans:
+        meta, history, theirs = node.batching, self.history(node), self.history(origin)
+        mine, baseline = history.days, history.baseline.get(origin.key, theirs.last_write)
+        if not len(mine):
+            return NO_DAYS
+        saw = mine.saw.get(origin.key) or numbers([baseline]) * len(mine)
+        if UNSEEN in saw:
+            saw = numbers([baseline if seen == UNSEEN else seen for seen in saw])
+        # Calendar arithmetic is slow, so the columns first rule out the days that no newer write lies near.
+        slack = 0 if meta.timezone == "UTC" else 24 * HOUR
+        before, after = (days and days * 24 * HOUR + slack for days in (meta.reads_days_before, meta.reads_days_after))
+        starts = numbers([start - before for start in mine.starts]) if before else mine.starts
+        ends = numbers([end + after for end in mine.ends]) if after else mine.ends
+        by_seen: dict[int, list[tuple[int, int]]] = {}
+        for index in compress(range(len(mine)), map(gt, theirs.days.newest_writes(starts, ends), saw)):
+            if mine.conditions[index].status == "built":
+                by_seen.setdefault(saw[index], []).append((mine.starts[index], mine.ends[index]))
+        stale = []
+        for seen, spans in by_seen.items():
+            newer = Spans(
+                (start, end)
+                for read in meta.calendar.widen(Spans(spans), meta.reads_days_before, meta.reads_days_after)
+                for start, end, day in theirs.days.overlapping(*read)
+                if day.write > seen and by_run in (None, day.run)
+            )
+            stale.append(Spans(spans) & self.readers_of(node, newer))
+        return Spans.union(stale)
+
+    def _overtaken(self, node: Node, since: int) -> Spans:
         """Days that were built before an earlier day's own batch last changed it, if that was after `since`."""
-        newest, spans = 0, []
-        for start, end, day in history.days:
-            if day.status == "built" and day.seq < newest:
+        days, newest, spans = self.history(node).days, 0, []
+        for start, end, write, seq in zip(days.starts, days.ends, days.writes, days.seqs, strict=True):
+            if seq < newest:
                 spans.append((start, end))
-            if (write := min(day.write, day.seq)) > since:
-                newest = max(newest, write)
-        return Spans(spans)
+            elif (write := min(write, seq)) > max(since, newest):
+                newest = write
+        return Spans(spans) & self.built(node)
 
     def lags(self, node: Node) -> bool:
         """Whether a stored relation would show newer writes if it were built now."""

@@ -77,7 +77,7 @@ def _batched(state: ProjectState, node: Node) -> Layers:
     }
     held = _note_holds(planner.gate(state, node, (missing | stale) & state.due(node)), causes)
     flags = {
-        "empty": state.days(node, lambda day: not day.rows),
+        "empty": state.days(node, lambda day: not day.has_rows),
         "adopted": state.days(node, lambda day: day.adopted),
         "code_changed": state.days(node, lambda day: not day.adopted and day.code != node.code),
     }

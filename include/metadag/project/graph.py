@@ -61,7 +61,12 @@ class Project:
 
     def ancestors(self, node: Node, through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
         """Parents first. The walk includes, but does not go past, nodes that `through` rejects."""
-        return self.in_order(_reach(node.parents, lambda id: self.nodes[id].parents if through(self.nodes[id]) else ()))
+        return self.ancestors_of([node], through)
+
+    def ancestors_of(self, nodes: Iterable[Node], through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+        """Those of any of the nodes, in one walk."""
+        parents = [id for node in nodes for id in node.parents]
+        return self.in_order(_reach(parents, lambda id: self.nodes[id].parents if through(self.nodes[id]) else ()))
 
     def inputs(self, node: Node) -> list[Node]:
         """What a query of the node's SQL touches: its parents, and theirs through views."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
 
+from metadag.dialects import dialect_of
 from metadag.project.code import Code
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality
@@ -14,8 +15,6 @@ from metadag.user_input import is_blank, is_on, read_moment
 
 Raw = Mapping[str, Any]
 
-_MOST_NAME_BYTES = {"postgres": 63}
-
 
 def meta_of(raw: Raw) -> Raw:
     return {**(raw.get("source_meta") or {}), **(raw.get("meta") or {}), **(raw["config"].get("meta") or {})}
@@ -23,7 +22,7 @@ def meta_of(raw: Raw) -> Raw:
 
 def check_names(relation: Relation, adapter: str | None, report: Report) -> None:
     """dbt counts a name's letters, and the warehouse its bytes."""
-    most = _MOST_NAME_BYTES.get(adapter or "")
+    most = dialect_of(adapter).most_name_bytes
     for key, name in (("schema", relation.schema), ("alias", relation.identifier)):
         if most and len(name.encode()) > most:
             message = (
@@ -39,7 +38,7 @@ def check_parallel(block: Incrementality, strategy: str, adapter: str | None, re
     if block.ordered:
         message = "meta.incrementality.max_active_batches has no effect on an ordered model. Remove it."
         report("warning", "parallel-batches", message)
-    elif adapter not in (None, "postgres") and (adapter, strategy) != ("trino", "replace_window"):
+    elif adapter and not dialect_of(adapter).allows_parallel(strategy):
         message = (
             f"meta.incrementality.max_active_batches is {block.max_active_batches}, but on {adapter} with {strategy}, "
             "batches that run at once are not known to keep each other's rows. Remove the key."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from metadag.dialects import dialect_of
 from metadag.project.problems import Report
 
 Raw = Mapping[str, Any]
@@ -12,7 +13,6 @@ Raw = Mapping[str, Any]
 _CLOCK = re.compile(
     r"\b(current_date|current_timestamp|localtimestamp|sysdate|run_started_at|(now|getdate|today)\s*\()", re.IGNORECASE
 )
-_DEFAULTS = {"snowflake": "merge", "bigquery": "merge", "databricks": "merge", "athena": "insert_overwrite"}
 _REPEATABLE = "Use incremental_strategy: replace_window, or merge or delete+insert with a unique_key."
 
 
@@ -44,11 +44,11 @@ def is_same_column(one: str, other: str) -> bool:
 
 
 def read_strategy(config: Raw, adapter: str | None) -> Strategy:
-    name = config.get("incremental_strategy")
+    """The strategy that dbt will use, given a model's config."""
+    name, dialect = config.get("incremental_strategy"), dialect_of(adapter)
     if name in (None, "default"):
-        has_key = config.get("unique_key") and adapter not in ("trino", "spark")
-        name = _DEFAULTS.get(adapter or "", "delete+insert" if has_key else "append")
-    merges = name == "merge" or (name, adapter) == ("microbatch", "postgres")
+        name = dialect.default_strategy(bool(config.get("unique_key")))
+    merges = name == "merge" or (name == "microbatch" and dialect.merges_microbatches)
     keys = _names(config.get("unique_key")) if merges or name == "delete+insert" else ()
     updated, spared = (_names(config.get(f"merge_{how}_columns")) if merges else () for how in ("update", "exclude"))
     # A column that a merge leaves alone keeps the value of whichever batch came first.

@@ -28,6 +28,7 @@ class Changes:
     def __init__(self, session: Session, node: Node, window: Span, write: Mapping[str, Any]) -> None:
         self._session, self._node, self._write = session, node, write
         self._is_new = "incoming" not in write
+        self.may_change_types: bool = self._is_new or write["alters"]
         self._incoming: str = write.get("incoming", node.table.sql)
         self._filled = NO_DAYS
         self._rows: Counter[int] | None = None
@@ -65,34 +66,43 @@ class Changes:
         if self._is_new:
             tables.require_column(node, node.date_column)
         column = tables.column(node, node.date_column)
-        self._filled, self._rows = self._check_incoming(column)
-        beyond = self._filled - self._days(column, self._window)
-        if self._is_new or not node.strategy.keys:
-            return beyond
+        is_keyed = bool(node.strategy.keys) and not self._is_new
         # Batches that run at once must see each other's keys.
-        if node.batching.max_active_batches > 1 and (lock := dialect.lock_until_commit(f"the keys of {node.key}")):
+        lock = (
+            is_keyed and node.batching.max_active_batches > 1 and dialect.lock_until_commit(f"the keys of {node.key}")
+        )
+        if lock:
             self._query(lock)
+        # Without an index, a join to the whole table would cost half as much as the merge itself. Counting does not.
+        may_count = is_keyed and not (search.everywhere or search.by_value or node.strategy.has_key(node.date_column))
+        counters = may_count and dialect.row_counters(node.table.sql)
+        within = counters and f"(select count(*) from {self._replaced()} and {column.within(self._window)})"
+        counts = self._check_incoming(
+            column, f", {counters}, {0 if search.is_first_build else within}" if counters else ""
+        )
+        beyond = self._filled - self._days(column, self._window)
+        if not is_keyed:
+            return beyond
         if beyond or search.by_value:
             return self._differing(column)
-        if node.strategy.has_key(node.date_column):
+        if node.strategy.has_key(node.date_column) or not self._rows:
             return NO_DAYS
-        if not search.everywhere and (counters := dialect.row_counters(node.table.sql)):
-            # Without an index, a join to the whole table would cost half as much as the merge itself.
-            within = f"(select count(*) from {self._replaced()} and {column.within(self._window)})"
-            ((replaced, written, matched),) = self._query(
-                f"select {counters}, {0 if search.is_first_build else within}"
-            )
+        if counts:
+            replaced, written, matched = counts
             self._expected = (replaced + matched, written + self._rows.total())
             return NO_DAYS
         elsewhere = column.within(REAL_DAYS - self._days(column, self._window))
         return self._spans(column, f"select distinct {column.bucket} from {self._replaced()} and {elsewhere}")
 
-    def _check_incoming(self, column: TimeColumn) -> tuple[Spans, Counter[int]]:
-        """The days of the new rows and their numbers, once these are known to be safe to write twice."""
+    def _check_incoming(self, column: TimeColumn, extra: str) -> list[int]:
+        """Counts the new rows by day, and raises unless they are safe to write twice.
+
+        `extra` are more expressions to select in the same statement. Returns their values, if there is any new row.
+        """
         node, keys = self._node, self._node.strategy.keys
         nulls = "".join(f", count(*) - count({key})" for key in keys)
         bucket = f"case when {column.within(REAL_DAYS)} then {column.bucket} end"
-        rows = self._query(f"select {bucket}, count(*){nulls} from {self._incoming} group by 1")
+        rows = self._query(f"select {bucket}, count(*){nulls}{extra} from {self._incoming} group by 1")
         label = node.batching.calendar.describe(self._own_window)
         refusal = f"{node.name} ({node.file}): nothing was written for {label}, because the model gave"
         if undated := sum(row[1] for row in rows if row[0] is None):
@@ -117,7 +127,8 @@ class Changes:
                 f"{refusal} rows outside its window, with {node.date_column} in "
                 f"{node.batching.calendar.describe(beyond)}. {mend}"
             )
-        return filled, counts
+        self._filled, self._rows = filled, counts
+        return rows[0][2 + len(keys) :] if rows else []
 
     def _replaced(self) -> str:
         """`table where condition`, for the rows that the strategy will update or delete, and perhaps some more."""
@@ -168,5 +179,4 @@ class Changes:
         return Spans(column.span_of(bucket) for (bucket,) in self._query(sql))
 
     def _query(self, sql: str) -> list[list[Any]]:
-        rows: list[list[Any]] = self._session.dbt.call("query_in_write", sql)
-        return rows
+        return self._session.dbt.query_in_write(sql)

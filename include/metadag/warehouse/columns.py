@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from metadag.dialects import Dialect
 from metadag.periods import Calendar, Span, Spans, is_bound
-from metadag.warehouse.dialects import Dialect
 
 TimeType = Literal["date", "timestamp", "timestamptz"]
 

@@ -88,17 +88,22 @@ class Runner:
         def listen(write: Mapping[str, Any]) -> None:
             if not write.get("is_done"):
                 writes.append(Changes(self._session, node, window, write))
+            if writes[-1].may_change_types:
+                self._session.forget()
             notice(writes[-1].confirm() if write.get("is_done") else writes[-1].find(search))
 
-        with self._session.dbt.listening(listen):
+        with self._session.process.listening(listen):
             self._build(node, command, window_vars(node.batching.calendar, window))
+        if any(write.may_change_types for write in writes) or not writes:
+            self._session.forget()
 
     def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> str:
         schema = (node.table.database, node.table.schema)
-        if schema not in self._schemas and not self._session.dbt.call("has_schema", *schema):
+        is_there = schema in self._schemas or self._session.is_known_to_exist(node.table)
+        if not is_there and not self._session.dbt.has_schema(*schema):
             # Two dbt processes that create one schema at once collide.
             with locked(self._session, [SCHEMAS]):
-                self._session.dbt.call("create_schema", *schema)
+                self._session.dbt.create_schema(*schema)
         self._schemas.add(schema)
         result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
         if result["status"] != "success":
@@ -131,7 +136,7 @@ class Runner:
             if narrowed and narrowed.sql in outcome.sql:
                 outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
                 outcome = replace(outcome, compiled=digest(outcome.sql.replace(narrowed.sql, "")))
-            outcomes[test.id] = replace(outcome, sql=self._session.dbt.scrub(outcome.sql))
+            outcomes[test.id] = replace(outcome, sql=self._session.process.scrub(outcome.sql))
         return outcomes
 
     def _config(self, test: Assertion, narrowed: WindowFilter | None, now: int) -> dict[str, Any]:
@@ -163,13 +168,15 @@ class Runner:
         configs: Mapping[str, Any] = {},
         reparse: bool = False,
     ) -> dict[str, Result]:
-        options, dbt = self._options, self._session.dbt
+        options, session = self._options, self._session
         command = [*command, "--write-json" if options.artifacts else "--no-write-json"]
         command += options.flags if command[0] == options.command else ()
         with tempfile.TemporaryDirectory(prefix="metadag-") as scratch:
-            results = dbt.call("invoke", command, ids, scratch, vars, configs, reparse)
-            for result in results:
-                result.update(message=dbt.scrub(result["message"]))
+            try:
+                ended = session.dbt.invoke(command, ids, scratch, vars, configs, reparse)
+            finally:
+                session.forget(but_types="metadag_window" in vars)
+            results: list[Result] = [{**one, "message": session.process.scrub(one["message"])} for one in ended]
             options.after(Path(scratch), command, results)
         by_id = {result["id"]: result for result in results}
         for id, result in by_id.items():

@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from metadag.dbt.process import DbtProcess
+from metadag.dialects import dialect_of
 from metadag.errors import InputError, WarehouseError
 from metadag.gc_pause import gc_paused
 from metadag.project.graph import Project
@@ -22,8 +24,9 @@ from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
 from metadag.user_input import is_on
 from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
-from metadag.warehouse.dialects import dialect_of
-from metadag.warehouse.process import DbtProcess
+
+if TYPE_CHECKING:
+    from metadag.dbt.private.settings import Target
 
 log = logging.getLogger("metadag")
 
@@ -82,8 +85,13 @@ def open_session(settings: Settings) -> Iterator["Session"]:
 
 
 class Session:
-    def __init__(self, settings: Settings, dbt: DbtProcess) -> None:
-        self.settings, self.dbt = settings, dbt
+    """An open project: dbt, the typed graph, and the dialect of its warehouse."""
+
+    def __init__(self, settings: Settings, process: DbtProcess) -> None:
+        self.settings, self.process, self.dbt = settings, process, process.api
+        self._kinds: dict[Relation, str | None] = {}
+        self.column_types: dict[str, str] = {}
+        """By the query that found each. They hold until `forget`."""
         with self._loading():
             self.target = self._configure(settings.project_dir)
         names = (self.target["profile"], self.target["target"], self.target["database"], self.target["schema"])
@@ -94,10 +102,10 @@ class Session:
             with self._loading():
                 asked = settings.dbt_variable("PARTIAL_PARSE") or self.target["partial_parse"]
                 only_for = None if settings.partial_parse and is_on(asked) else settings.run
-                self._digest: str = dbt.call("load_parse", str(self._cache), only_for)
+                self._digest = self.dbt.load_parse(str(self._cache), only_for)
                 self.ledger_relation = self._locate_ledger()
                 self.project = self._load_project()
-        self.adapter: str = self.target["adapter"]
+        self.adapter = self.target["adapter"]
         self.dialect = dialect_of(self.adapter)
 
     @contextmanager
@@ -107,11 +115,11 @@ class Session:
         except WarehouseError as error:
             raise InputError(f"dbt cannot load the project in {self.settings.project_dir}: {error}") from None
 
-    def _configure(self, folder: Path) -> dict[str, Any]:
+    def _configure(self, folder: Path) -> "Target":
         settings = self.settings
         arguments = (str(folder), str(settings.profiles_dir), settings.profile, settings.target, dict(settings.vars))
-        target: dict[str, Any] = self.dbt.call("configure", *arguments)
-        self.dbt.secrets = self.dbt.call("secrets")
+        target = self.dbt.configure(*arguments)
+        self.process.secrets = self.dbt.secrets()
         return target
 
     def _provide_packages(self) -> None:
@@ -136,7 +144,7 @@ class Session:
             if not (root / "installed").exists():
                 if (project / "package-lock.yml").exists():
                     shutil.copyfile(project / "package-lock.yml", mirror / "package-lock.yml")
-                self.dbt.call("install_packages", str(root))
+                self.dbt.install_packages(str(root))
                 (root / "installed").touch()
 
     def _locate_ledger(self) -> Relation:
@@ -144,18 +152,21 @@ class Session:
         parts = str(name).strip().split(".")
         if len(parts) > 3 or not all(part.replace("-", "_").isidentifier() for part in parts):
             raise InputError(f"The var metadag_ledger is {name!r}. Write table, schema.table or database.schema.table.")
-        database, schema, identifier = [self.target["database"], self.target["schema"]][: 3 - len(parts)] + parts
-        return Relation(database, schema, identifier, self.dbt.call("quote", database, schema, identifier))
+        *place, identifier = parts
+        database, schema = place[0] if place[1:] else self.target["database"], (place or [self.target["schema"]])[-1]
+        return Relation(database, schema, identifier, self.dbt.quote(database, schema, identifier))
 
     def _load_project(self) -> Project:
-        saved = self._derived("project", source_stamp("project"), self.ledger_relation.database)
+        saved = self._derived(
+            "project", source_stamp("project"), source_stamp("dialects"), self.ledger_relation.database
+        )
         if saved.exists():
             with gc_paused():
                 project: Project = pickle.loads(saved.read_bytes())
             return project
         for outdated in saved.parent.iterdir():
             outdated.unlink()
-        self.dbt.call("write_manifest", str(self._cache / "manifest.json"))
+        self.dbt.write_manifest(str(self._cache / "manifest.json"))
         manifest, database = load_manifest(self._cache / "manifest.json"), self.ledger_relation.database
         former_name = str(self.target["vars"].get("metadag_former_project") or "").strip()
         project = read_project(manifest, database, project_vars=self.target["project_vars"], former_name=former_name)
@@ -173,28 +184,43 @@ class Session:
         with FileLock(self._cache / "lock"), tempfile.TemporaryDirectory() as scratch:
             if not saved.exists():
                 try:
-                    write_whole(saved, json.dumps(self.dbt.call("select", selectors, scratch)).encode())
+                    write_whole(saved, json.dumps(self.dbt.select(selectors, scratch)).encode())
                 except WarehouseError as error:
                     raise InputError(f"dbt cannot read the selector {selectors!r}: {error}") from None
             return set(json.loads(saved.read_bytes()))
 
     def query(self, sql: str, bindings: list[Any] | None = None) -> list[list[Any]]:
-        rows: list[list[Any]] = self.dbt.call("query", sql, bindings)
-        return rows
+        """On our own connection, and committed at once."""
+        return self.dbt.query(sql, bindings)
 
     def kinds(self, relations: list[Relation]) -> list[str | None]:
-        """For each relation `table`, `view` or the like, or None if it does not exist."""
-        schemas = {(relation.database, relation.schema) for relation in relations}
-        wanted = [relation.identifier for relation in relations]
-        listed = {schema: self.dbt.call("relation_kinds", *schema, wanted) for schema in schemas}
-
-        def kind(relation: Relation) -> str | None:
-            names: dict[str, str] = listed[relation.database, relation.schema]
+        """For each relation `table`, `view` or the like, or None if it does not exist. They hold until `forget`."""
+        wanted = [relation for relation in relations if relation not in self._kinds]
+        listed = self._list(wanted) if wanted else {}
+        for relation in wanted:
+            names = listed[relation.database, relation.schema]
             # Unquoted names come back in the warehouse's own letter case.
             spellings = (relation.identifier, relation.identifier.upper(), relation.identifier.lower())
-            return next((names[name] for name in spellings if name in names), None)
+            self._kinds[relation] = next((names[name] for name in spellings if name in names), None)
+        return [self._kinds[relation] for relation in relations]
 
-        return [kind(relation) for relation in relations]
+    def _list(self, relations: list[Relation]) -> dict[tuple[str | None, str], dict[str, str]]:
+        """For each schema, the kinds of at least those of the relations that exist."""
+        schemas = {(relation.database, relation.schema) for relation in relations}
+        if not (find := self.dialect.find_relations):
+            return {schema: self.dbt.relation_kinds(*schema) for schema in schemas}
+        rows = self.query(find, [[name for _, name in schemas], [relation.identifier for relation in relations]])
+        return {key: {name: kind for its, name, kind in rows if its.lower() == key[1].lower()} for key in schemas}
+
+    def is_known_to_exist(self, relation: Relation) -> bool:
+        """Whether `kinds` has found it. This asks the warehouse nothing."""
+        return bool(self._kinds.get(relation))
+
+    def forget(self, but_types: bool = False) -> None:
+        """Has the warehouse asked anew about its relations."""
+        self._kinds.clear()
+        if not but_types:
+            self.column_types.clear()
 
     @property
     def allows_several_processes(self) -> bool:
@@ -204,7 +230,7 @@ class Session:
     def disconnect(self) -> None:
         """The next query connects again."""
         with suppress(WarehouseError):
-            self.dbt.call("disconnect")
+            self.dbt.disconnect()
 
     def connect(self) -> None:
         try:

@@ -22,6 +22,10 @@ class Tables:
     def __init__(self, session: Session) -> None:
         self._session = session
 
+    def forget(self) -> None:
+        """Has the relations' kinds and column types looked up anew."""
+        self._session.forget()
+
     def kinds(self, nodes: list[Node]) -> list[str | None]:
         return self._session.kinds([node.table for node in nodes])
 
@@ -29,8 +33,9 @@ class Tables:
         """Raises InputError if the relation has no such date or timestamp column."""
         session, table = self._session, node.table.sql
         sql = session.dialect.column(name)
+        query = f"select {sql} from {table} where 1 = 0"
         try:
-            reported = session.dbt.call("column_type", f"select {sql} from {table} where 1 = 0")
+            reported = session.column_types[query] = session.column_types.get(query) or session.dbt.column_type(query)
         except WarehouseError as error:
             with suppress(WarehouseError):
                 self.require_column(node, name, key)
@@ -41,7 +46,7 @@ class Tables:
 
     def require_column(self, node: Node, name: str, key: str = "incrementality.date_column") -> None:
         """Raises InputError if the relation lacks it. No query fails for that, so no transaction is lost."""
-        names = self._session.dbt.call("column_names", f"select * from {node.table.sql} where 1 = 0")
+        names = self._session.dbt.column_names(f"select * from {node.table.sql} where 1 = 0")
         if self._session.dialect.column(name).strip('"`').lower() not in (name.lower() for name in names):
             raise InputError(f"{node.name} has no column {name}. {_mend(node, key)}")
 

@@ -83,7 +83,7 @@ class Example:
         try:
             with mock.patch.dict(os.environ, self.environment), captured_log() as log:
                 with open_session(Settings(self.folder, self.folder, target=self.target)) as session:
-                    session.dbt.call("write_manifest", str(self.folder / "manifest.json"))
+                    session.dbt.write_manifest(str(self.folder / "manifest.json"))
                 ended = runpy.run_path(str(file))["dag"].test(logical_date=None, run_conf=conf)
         finally:
             file.unlink()

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from metadag.cli import options
-from metadag.execution import batches, testing, unbatched
+from metadag.execution import batches, plans, testing, unbatched
 from metadag.execution.run import open_run
 from metadag.project.nodes import Role
 from metadag.warehouse.session import Settings, open_session
@@ -34,7 +34,7 @@ def play(shop, day):
         done = set()
         for node in project.nodes.values():
             if node.role is Role.BATCHED:
-                for batch in batches.plan(run, node, most_tasks=100):
+                for batch in plans.plan(run, node, most_tasks=100):
                     batches.build(run, node, batch)
                     built.setdefault(node.name, []).append(batch.label)
             elif node.is_built:

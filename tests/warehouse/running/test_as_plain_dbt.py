@@ -58,4 +58,4 @@ def test_secrets_are_kept_out_of_messages_at_any_depth_of_a_profile(step_lab):
     output = {"type": "duckdb", "path": str(lab.folder / "x.duckdb"), "secrets": [secret], "attach": [attached]}
     lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": output}}})
     with lab.session() as session:
-        assert session.dbt.scrub("http hidden-one, user:hidden-two@localhost") == "http ***, user:***@localhost"
+        assert session.process.scrub("http hidden-one, user:hidden-two@localhost") == "http ***, user:***@localhost"

@@ -1,14 +1,11 @@
 """The internals of dbt that metadag replaces, each replaced here under plain dbt to see that dbt still goes there."""
 
-from dataclasses import replace
-
 import pytest
 from dbt.adapters.postgres.impl import PostgresAdapter
 from dbt.cli.main import dbtRunner
-from dbt.contracts.graph.manifest import Manifest
 from dbt.task.runnable import GraphRunnableTask
 
-from metadag.warehouse import dbt_private
+from metadag.dbt.private import invocations, shortcuts
 from support.lab import Lab
 
 
@@ -30,7 +27,7 @@ def test_dbt_finds_an_existing_table_through_our_lookup_without_listing_its_sche
     plain.db.run("create schema analytics; create table analytics.kept as select 1 as id")
     plain.model("kept", "select 2 as id", "incremental")
     listings = []
-    monkeypatch.setattr(PostgresAdapter, "get_relation", dbt_private._find_on_postgres)
+    monkeypatch.setattr(PostgresAdapter, "get_relation", shortcuts._find_relation)
     monkeypatch.setattr(PostgresAdapter, "list_relations_without_caching", lambda *_: listings.append(True) or [])
     plain.invoke("run", "--no-populate-cache")
     assert (plain.rows("kept", "id"), listings) == ([(1,), (2,)], [])
@@ -54,18 +51,16 @@ def test_dbt_cancels_its_connections_when_the_queue_is_interrupted_from_outside(
 
     plain.model("m", "select 1 as id")
     cancelled = []
-    monkeypatch.setattr(GraphRunnableTask, "run_queue", dbt_private._cancelling(interrupted))
+    monkeypatch.setattr(GraphRunnableTask, "run_queue", interrupted)
     monkeypatch.setattr(PostgresAdapter, "cancel_open_connections", lambda _: cancelled.append(True) or [])
-    with pytest.raises((Timeout, AssertionError)):
+    with pytest.raises((Timeout, AssertionError)), invocations.cancelling_on_timeouts():
         plain.invoke("run")
     assert (cancelled, plain.exists("m")) == ([True], False)
 
 
 def test_dbt_names_a_temporary_relation_by_the_text_that_is_replaced(plain):
     plain.model("m", "select '{{ make_temp_relation(this).identifier }}' as name")
-    # Decoded, as a saved parse is. One that comes straight from the parser has its macros indexed already.
-    manifest = Manifest.from_msgpack(plain.invoke("parse").to_msgpack(dbt_private.pack), decoder=dbt_private.unpack)
-    macro = manifest.macros["macro.dbt.make_temp_relation"]
-    manifest.macros[macro.unique_id] = replace(macro, macro_sql=macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_own"))
+    manifest = plain.invoke("parse")
+    invocations.name_temporary_tables(manifest, "2024-01-02")
     plain.invoke("run", manifest=manifest)
-    assert plain.rows("m", "name")[0][0].startswith("m__dbt_tmp_own")
+    assert plain.rows("m", "name")[0][0].startswith("m__dbt_tmp_20240102")

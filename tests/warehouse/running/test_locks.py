@@ -1,8 +1,8 @@
 import psycopg2
 import pytest
 
+from metadag.dialects import dialect_of
 from metadag.warehouse import locks
-from metadag.warehouse.dialects import dialect_of
 from support.lab import COPY, RAW
 
 READER, WRITER = ([], ["m"], {}), (["m"], [], {})

@@ -78,7 +78,7 @@ def test_real_runs_write_every_kind_of_event_as_it_is_documented(lab, monkeypatc
     assert {model: lab.status(model, TODAY) for model in STATES} == STATES
 
     rows, documented = stored(lab), set(re.findall(r"`(\w+)`", (REPO / "docs" / "ledger.md").read_text()))
-    assert {row["event"] for row in rows} == {*KINDS, "summary"} - {"changed"}
+    assert {row["event"] for row in rows} == {*KINDS, "checkpoint"} - {"changed"}
     assert {name for row in rows for name in (*row, row["event"], *json.loads(row["detail"]))} <= documented
 
 

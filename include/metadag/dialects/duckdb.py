@@ -1,9 +1,11 @@
 """DuckDB."""
 
-from metadag.warehouse.dialects.base import Dialect, double_quoted
+from metadag.dialects.base import Dialect, double_quoted
 
 
 class DuckDB(Dialect):
+    """A database in a file."""
+
     has_transactions = True
     is_embedded = True
     row_checksum = "sum(hash(checked))"

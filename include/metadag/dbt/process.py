@@ -1,4 +1,4 @@
-"""Calls `dbt_private.Dbt`, in this process or in a dbt venv's own Python."""
+"""Calls `api.Dbt`, in this process or in a dbt venv's own Python."""
 
 import json
 import logging
@@ -10,11 +10,15 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from unittest.mock import patch
 
 from metadag.errors import InputError, WarehouseError
+
+if TYPE_CHECKING:
+    from metadag.dbt.api import Dbt
 
 Call = Callable[..., Any]
 """Takes the name of one of `Dbt`'s methods, then its arguments."""
@@ -39,10 +43,22 @@ def interpreter_of(dbt_executable: str) -> Path | None:
     )
 
 
+class _Proxy:
+    """Turns each of `Dbt`'s methods into a call by its name."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Call:
+        return partial(self._call, method)
+
+
 class DbtProcess:
     """Keeps secrets out of everything that dbt says."""
 
     def __init__(self) -> None:
+        self.api = cast("Dbt", _Proxy(self._scrubbed_call))
+        """Its methods raise WarehouseError, whatever went wrong."""
         self.secrets: list[str] = []
         self._call: Call
         self._listener: Callable[[dict[str, Any]], None] | None = None
@@ -51,17 +67,18 @@ class DbtProcess:
     @classmethod
     @contextmanager
     def start(cls, python: Path | None, folder: Path, env: Mapping[str, str]) -> Iterator["DbtProcess"]:
+        """With `python`, in that interpreter. `env` is all of dbt's environment."""
         process = cls()
         with process._remote(python, folder, env) if python else process._local(folder, env) as process._call:
             try:
-                process.secrets = process.call("secrets")
+                process.secrets = process.api.secrets()
                 yield process
             finally:
                 # Closing a connection that was cut must not hide the error that came first.
                 with suppress(WarehouseError):
-                    process.call("close")
+                    process.api.close()
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def _scrubbed_call(self, method: str, *arguments: Any) -> Any:
         try:
             return self._call(method, *arguments)
         except Exception as error:
@@ -90,6 +107,7 @@ class DbtProcess:
         return bool(self._listener and not self._refusal)
 
     def scrub(self, text: str) -> str:
+        """The text without its secrets."""
         for secret in self.secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text
@@ -99,7 +117,7 @@ class DbtProcess:
 
     @contextmanager
     def _local(self, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:
-        from metadag.warehouse.dbt_private import Dbt
+        from metadag.dbt.api import Dbt
 
         with patch.dict(os.environ, env, clear=True), chdir(folder):
             dbt = Dbt(self._log, self._may_write)
@@ -108,7 +126,7 @@ class DbtProcess:
     @contextmanager
     def _remote(self, python: Path, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:
         # Isolated, so that neither this folder nor Airflow's PYTHONPATH shadows the venv's packages.
-        command = [str(python), "-I", str(Path(__file__).with_name("dbt_private.py"))]
+        command = [str(python), "-I", str(Path(__file__).with_name("server.py"))]
         pipe = subprocess.PIPE
         started = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=env, text=True, bufsize=1)
         with suppress(BrokenPipeError), started as child:

@@ -8,10 +8,15 @@ Query = Callable[[str], list[list[Any]]]
 Parties = Mapping[str, str | None]
 """For each name to lock, the party whose members may hold it together, or None to hold it alone."""
 
+STARTS = ("checkpoint", "summary")
+"""A relation is read from its newest event of the first of these kinds that it has."""
+
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 class Dialect:
+    """The base of all dialects, and the one for a warehouse that has none."""
+
     has_transactions = False
     """Whether a model's write is undone when its materialization fails."""
     is_embedded = False
@@ -20,6 +25,22 @@ class Dialect:
     """Whether the adapter's microbatch strategy leaves out rows that lie outside the batch."""
     has_locks = False
     """Whether `try_locks` keeps other sessions out, and so whether runs may overlap."""
+    merges_microbatches = False
+    """Whether that strategy merges on the unique_key."""
+    shares_temporary_tables = False
+    """Whether dbt's temporary relations are ordinary ones, which batches that run at once would share."""
+    most_name_bytes: int | None = None
+    """Where the warehouse cuts a longer name."""
+    is_preloaded = False
+    """Whether importing the adapter starts no thread, so that the process which forks tasks may do it."""
+    survives_errors = False
+    """Whether our connection runs its statements by `run_directly`, each in a transaction of its own."""
+    placeholder: str | None = None
+    """The driver's mark for a bound value. If None, dbt is asked."""
+    find_relations: str | None = None
+    """Given a list of schemas and one of names, in any letter case: the schema, name and kind of those that exist."""
+    find_schema: str | None = None
+    """Given a name: a row if there is such a schema."""
     text_type = "varchar"
     ledger_indexes: tuple[str, ...] = ()
     """Statements to follow the ledger's creation. `{table}` stands for its name."""
@@ -29,6 +50,30 @@ class Dialect:
     """An aggregate over the table `checked` that changes with any value in it."""
     next_transaction: str | None = None
     """A query whose one value `written_since` takes. None where a row does not tell when it was written."""
+
+    def default_strategy(self, has_key: bool) -> str:
+        """What the adapter does with an incremental model that names no strategy."""
+        return "delete+insert" if has_key else "append"
+
+    def allows_parallel(self, strategy: str) -> bool:
+        """Whether batches of one model that run at once keep each other's rows."""
+        return False
+
+    def run_directly(self, handle: Any, sql: str, bindings: list[Any] | None) -> Any:
+        """Runs a statement on the driver's own connection, and returns the cursor."""
+        raise NotImplementedError
+
+    def reset(self, handle: Any) -> bool:
+        """Makes a connection of the driver as good as new. False if that cannot be done."""
+        return False
+
+    def ledger_tails(self, table: str, marks: list[str]) -> str:
+        """A `from` clause: the rows of the relations that are bound to the marks, each from its place to start."""
+        newest = ", ".join(f"max(case when event = '{kind}' then seq end)" for kind in STARTS)
+        return (
+            f"{table} join (select relation as name, coalesce({newest}, 0) as since from {table} "
+            f"where relation in ({', '.join(marks)}) group by relation) as starts on relation = name and seq >= since"
+        )
 
     def column(self, name: str) -> str:
         """A column's name, as the user wrote it in meta, in the form for SQL."""

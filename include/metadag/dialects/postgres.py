@@ -1,16 +1,31 @@
 """PostgreSQL."""
 
 import hashlib
+import selectors
+from typing import Any
 
-from metadag.warehouse.dialects.base import Dialect, Parties, Query, double_quoted
+from metadag.dialects.base import STARTS, Dialect, Parties, Query, double_quoted
 
 
 class Postgres(Dialect):
+    """Its advisory locks let runs overlap."""
+
     has_transactions = True
     has_locks = True
+    merges_microbatches = True
+    most_name_bytes = 63
+    is_preloaded = True
+    survives_errors = True
+    placeholder = "%s"
+    find_relations = (
+        "select nspname, relname, case relkind when 'v' then 'view' when 'm' then 'materialized_view' else 'table' end "
+        "from pg_class join pg_namespace on relnamespace = pg_namespace.oid where relkind in ('r', 'p', 'v', 'm') "
+        "and lower(nspname) in (select lower(name) from unnest(%s) as name) "
+        "and lower(relname) in (select lower(name) from unnest(%s) as name)"
+    )
+    find_schema = "select 1 from pg_namespace where nspname = %s"
     ledger_indexes = (
         "create unique index on {table} (relation, seq)",
-        "create index on {table} (relation, seq) where event = 'summary'",
         "create index on {table} (format_version)",
     )
     # The connection holds our locks. So it may idle for as long as dbt works, and has to end with its client even in
@@ -21,6 +36,46 @@ class Postgres(Dialect):
         "or (name = 'client_connection_check_interval' and version() ~* 'linux')"
     )
     next_transaction = "select txid_snapshot_xmax(txid_current_snapshot()) % 4294967296"
+
+    def allows_parallel(self, strategy: str) -> bool:
+        return True
+
+    def run_directly(self, handle: Any, sql: str, bindings: list[Any] | None) -> Any:
+        from psycopg2 import extensions
+
+        if not handle.autocommit:
+            handle.commit()
+            handle.autocommit = True
+        earlier = extensions.get_wait_callback()
+        extensions.set_wait_callback(_wait)
+        try:
+            cursor = handle.cursor()
+            cursor.execute(sql, bindings)
+        finally:
+            extensions.set_wait_callback(earlier)
+        return cursor
+
+    def reset(self, handle: Any) -> bool:
+        from psycopg2 import Error
+
+        try:
+            handle.rollback()
+            was_on, handle.autocommit = handle.autocommit, True
+            handle.cursor().execute("discard all")
+            handle.autocommit = was_on
+        except Error:
+            return False
+        return True
+
+    def ledger_tails(self, table: str, marks: list[str]) -> str:
+        newest = ", ".join(
+            f"(select max(seq) from {table} where relation = name and event = '{kind}')" for kind in STARTS
+        )
+        # `offset 0` keeps the planner to one walk of the index for each relation.
+        return (
+            f"unnest(array[{', '.join(marks)}]) as name, "
+            f"lateral (select * from {table} where relation = name and seq >= coalesce({newest}, 0) offset 0) as tails"
+        )
 
     def column(self, name: str) -> str:
         return double_quoted(name)
@@ -66,6 +121,21 @@ class Postgres(Dialect):
 
     def lock_until_commit(self, name: str) -> str:
         return f"select pg_advisory_xact_lock({_number(name, 63)})"
+
+
+def _wait(connection: Any) -> None:
+    """Waits in Python, not in the driver, so that a signal is handled at once and takes the query with it."""
+    from psycopg2 import extensions
+
+    while (state := connection.poll()) != extensions.POLL_OK:
+        with selectors.DefaultSelector() as selector:
+            is_reading = state == extensions.POLL_READ
+            selector.register(connection, selectors.EVENT_READ if is_reading else selectors.EVENT_WRITE)
+            try:
+                selector.select()
+            except BaseException:
+                connection.cancel()
+                raise
 
 
 def _number(text: str, bits: int) -> int:

@@ -1,0 +1,95 @@
+"""What an invocation needs that dbt has no flag for: exact nodes, a look at each write, and stopping on a timeout."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from dbt.adapters.factory import FACTORY
+from dbt.task.runnable import GraphRunnableTask
+from dbt_common.exceptions import DbtRuntimeError
+
+from metadag.dbt.private import replaced
+
+# dbt's selectors match by prefix and by bare name, so exact nodes are picked by a tag of our own.
+TAG = "metadag_selected"
+
+
+def mark(manifest: Any, ids: list[str], configs: Mapping[str, Any]) -> None:
+    """Tags the nodes. `configs` sets `where` and adds to `meta`, node by node."""
+    for id in ids:
+        node = manifest.expect(id)
+        (node.config.tags if id in manifest.unit_tests else node.tags).append(TAG)
+        if "where" in configs.get(id, ()):
+            node.config.where = configs[id]["where"]
+        if "meta" in configs.get(id, ()):
+            node.config.meta = {**node.config.meta, **configs[id]["meta"]}
+
+
+def name_temporary_tables(manifest: Any, start: str) -> None:
+    """Puts the window's start into their names. Most adapters do not dispatch this macro to a package."""
+    macro = manifest.macros["macro.dbt.make_temp_relation"]
+    sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
+    manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
+    # A manifest that was just parsed has indexed the old one.
+    manifest._macros_by_package = manifest._macros_by_name = None
+
+
+def asking_before_writes(
+    adapter_type: str, ids: list[str], may_write: Callable[[Any, dict[str, Any]], bool]
+) -> AbstractContextManager[None]:
+    """Has `may_write` called with dbt's adapter and each write of these nodes, while its transaction is open.
+
+    Every incremental materialization looks up its strategy first, even when it goes on to create the table.
+    """
+    kind, one_at_a_time = FACTORY.get_adapter_class_by_name(adapter_type), threading.RLock()
+    find = kind.get_incremental_strategy_macro
+
+    def wrap(adapter: Any, context: dict[str, Any], name: str) -> Any:
+        strategy, model, asked = find(adapter, context, name), context["model"], []
+
+        def ask(**write: Any) -> None:
+            asked.append(True)
+            bounds = [str(model["batch"][f"event_time_{end}"]) for end in ("start", "end") if model.get("batch")]
+            alters = model["config"].get("on_schema_change") == "sync_all_columns"
+            with one_at_a_time:
+                if not may_write(
+                    adapter, {**write, "sql": context["compiled_code"], "microbatch": bounds, "alters": alters}
+                ):
+                    raise DbtRuntimeError("metadag stopped this write.")
+
+        def checked_strategy(arguments: dict[str, Any]) -> Any:
+            columns = [adapter.quote(column.name) for column in arguments["dest_columns"]]
+            predicates = arguments["incremental_predicates"] or []
+            ask(incoming=str(arguments["temp_relation"]), columns=columns, predicates=predicates)
+            return strategy(arguments)
+
+        def check_written() -> str:
+            ask(is_done=bool(asked))
+            return ""
+
+        if model["unique_id"] not in ids:
+            return strategy
+        # The first post-hook precedes the commit. It is the only place to look at a table that is being created.
+        context["metadag_check_written"] = check_written
+        context["post_hooks"].insert(0, {"sql": "{{ metadag_check_written() }}", "transaction": True})
+        return checked_strategy
+
+    return replaced(kind, "get_incremental_strategy_macro", wrap)
+
+
+def cancelling_on_timeouts() -> AbstractContextManager[None]:
+    """dbt cancels its queries on Ctrl-C and on exit, but knows nothing of Airflow's timeouts."""
+    run_queue = GraphRunnableTask.run_queue
+
+    def run(task: Any, pool: Any) -> None:
+        try:
+            run_queue(task, pool)
+        except BaseException as error:
+            if not isinstance(error, Exception | KeyboardInterrupt | SystemExit):
+                task._cancel_connections(pool)
+            raise
+
+    return replaced(GraphRunnableTask, "run_queue", run)

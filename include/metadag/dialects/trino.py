@@ -1,0 +1,22 @@
+"""Trino."""
+
+from metadag.dialects.base import Dialect, double_quoted
+
+
+class Trino(Dialect):
+    """Tested with Iceberg tables."""
+
+    shares_temporary_tables = True
+
+    def default_strategy(self, has_key: bool) -> str:
+        return "append"
+
+    def allows_parallel(self, strategy: str) -> bool:
+        return strategy == "replace_window"
+
+    def column(self, name: str) -> str:
+        return double_quoted(name)
+
+    def epoch(self, column: str, has_zone: bool) -> str:
+        zoned = column if has_zone else f"with_timezone(cast({column} as timestamp(6)), 'UTC')"
+        return f"to_unixtime({zoned})"

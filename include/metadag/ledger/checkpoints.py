@@ -1,0 +1,122 @@
+"""The events that stand for all of a relation's earlier ones."""
+
+import base64
+import sys
+import zlib
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
+from operator import sub
+from typing import Any
+
+from pydantic import Field
+
+from metadag.ledger.days import Condition, Day, DayRecords, numbers, shared_condition
+from metadag.ledger.events import Described, Event, Scan, Seen, Stored, Verdict
+from metadag.ledger.history import Build, History
+
+_NUMBERS = ("starts", "ends", "writes", "seqs", "times")
+
+
+class _Whole(Event):
+    """The fields of `History` that both events store as they are."""
+
+    last_write: int
+    build: Build | None
+    building: bool
+    verdicts: dict[str, Verdict]
+    baseline: Seen
+    refreshed_by: list[str]
+    recreate: bool
+    look: Scan | None
+    announced: int
+    announcement: dict[str, Any] = Field(default_factory=dict)
+    announced_saw: Seen
+
+
+class Summary(_Whole):
+    """What release 0.1.0 writes in place of a checkpoint."""
+
+    kind = "summary"
+    days: list[tuple[int, int, Day]]
+
+
+class Checkpoint(_Whole):
+    """Everything that is known of the relation."""
+
+    kind = "checkpoint"
+    days: str
+    """`_Columns`, packed."""
+    traits: Described
+
+
+class _Columns(Stored):
+    """`DayRecords`. Times and event numbers are each given as the difference from the one before."""
+
+    starts: list[int]
+    ends: list[int]
+    writes: list[int]
+    seqs: list[int]
+    times: list[int]
+    saw: dict[str, list[int]]
+    rows: list[int]
+    runs: list[str]
+    conditions: list[int]
+    """Positions in `distinct`."""
+    distinct: list[Condition]
+
+
+def checkpoint(history: History) -> Checkpoint:
+    """The event from which `read_checkpoint` gives this history again."""
+    days = history.days
+    positions = {condition: index for index, condition in enumerate(dict.fromkeys(days.conditions))}
+    columns = _Columns(
+        **{name: differences(getattr(days, name)) for name in _NUMBERS},
+        saw={key: differences(column) for key, column in days.saw.items()},
+        rows=days.rows.tolist(),
+        runs=days.runs,
+        conditions=[positions[condition] for condition in days.conditions],
+        distinct=list(positions),
+    )
+    fields = {name: getattr(history, name) for name in Checkpoint.model_fields}
+    return Checkpoint(**fields | {"days": pack(columns.model_dump_json())})
+
+
+def read_checkpoint(kind: str, head: int, detail: str) -> History:
+    """Of either event. Raises ValueError if the detail is damaged."""
+    if kind == Summary.kind:
+        summary = Summary.model_validate_json(detail)
+        return History(head, **{**dict(summary), "days": DayRecords.of(summary.days)})
+    stored = Checkpoint.model_validate_json(detail)
+    columns = _Columns.model_validate_json(unpack(stored.days))
+    distinct = [shared_condition(*condition) for condition in columns.distinct]
+    days = DayRecords(
+        **{name: _running_sums(getattr(columns, name)) for name in _NUMBERS},
+        saw={key: _running_sums(column) for key, column in columns.saw.items()},
+        rows=numbers(columns.rows),
+        # The same runs built most models, so their ids are kept once.
+        runs=list(map(sys.intern, columns.runs)),
+        conditions=list(map(distinct.__getitem__, columns.conditions)),
+    )
+    return History(head, **{**dict(stored), "days": days})
+
+
+def differences(values: Sequence[int]) -> list[int]:
+    """Each value less the one before it. They deflate far better than the values."""
+    return list(map(sub, values, chain([0], values)))
+
+
+def _running_sums(steps: Iterable[int]) -> Any:
+    return numbers(list(accumulate(steps)))
+
+
+def pack(text: str) -> str:
+    """Deflated, as Base64."""
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def unpack(packed: str) -> str:
+    """Raises ValueError if it is not what `pack` gave."""
+    try:
+        return zlib.decompress(base64.b64decode(packed)).decode()
+    except zlib.error as error:
+        raise ValueError(error) from None
