@@ -7,6 +7,7 @@ from typing import Any
 from benchmarks.measures import Cost, cost_of
 from metadag.execution import batches, plans
 from metadag.execution.run import Run, open_run
+from metadag.planning.batches import Batch
 from metadag.planning.request import Request, read_conf
 from metadag.project.nodes import Node
 from metadag.sandbox.postgres import Postgres
