@@ -1,4 +1,4 @@
-"""`metadag run` beside dbt microbatch and SQLMesh: three batched models and a mart, with no tests."""
+"""`metadag run` beside dbt microbatch and SQLMesh on three batched models and a mart, and beside `dbt build`."""
 
 import subprocess
 import sys
@@ -79,6 +79,29 @@ def _build(project: Project, command: Command, start: date, end: date) -> Cost:
     return cost
 
 
+def _selection(folder: Path, server: Postgres, sizes: Sizes) -> Row:
+    """A new day of two batched models and their tests, in a large project. Each side has parsed before."""
+    ours = Project.generate(folder / "selected", server, sizes.command_models)
+    theirs = Project.generate(folder / "selected_plain", server, sizes.command_models, plain=True)
+    costs: dict[bool, list[Cost]] = {False: [], True: []}
+    for later in range(sizes.repeats + 1):
+        day = _START + timedelta(1 + later)
+        selection = ["--select", "m4 m5" if later else "+m5"]
+        window = {"WINDOW_START": str(day), "WINDOW_END": str(day + timedelta(1))}
+        # m4 reads m2 through the view m3, so each side builds and tests those first, unmeasured.
+        for project in (ours, theirs):
+            command: list[str | Path] = [PROGRAMS / "metadag", "run", f"--date={day}"]
+            if project.plain:
+                command = ["env", *(f"{name}={value}" for name, value in window.items()), PROGRAMS / "dbt", "build"]
+            if later:
+                cost_of_command([*command, "--select", "m2 m3"], project.folder, server)
+            costs[project.plain].append(cost_of_command([*command, *selection], project.folder, server)[0])
+        assert ours.rows("m5", f"date = '{day}'") and ours.rows("m5") == theirs.rows("m5")
+    assert REUSED_PARSE in (theirs.folder / "logs" / "dbt.log").read_text().rpartition("Running with dbt")[2]
+    measure = f"metadag run, a day of 2 models selected from {sizes.command_models}"
+    return Row(measure, Cost.typical(costs[False][1:]), "dbt build", Cost.typical(costs[True][1:]))
+
+
 def commands(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
     sqlmesh = partial(_sqlmesh, _install_sqlmesh(folder / "sqlmesh"))
     tools = {"metadag": _metadag, "dbt microbatch": _microbatch, "SQLMesh": sqlmesh}
@@ -103,3 +126,4 @@ def commands(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         for measure in windows:
             for peer in list(tools)[1:]:
                 yield Row(f"metadag run, {measure}", costs[measure, "metadag"], peer, costs[measure, peer])
+    yield _selection(folder, server, sizes)

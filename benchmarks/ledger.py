@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import psycopg2
 from psycopg2.extras import execute_values
@@ -15,13 +14,16 @@ from benchmarks.measures import Cost, Row, cost_of_command
 from benchmarks.projects import PROGRAMS, Project
 from benchmarks.sizes import Sizes
 from benchmarks.steps import plan_and_build
+from metadag.ledger.checkpoints import Checkpoint, checkpoint, events_between_checkpoints, pack, unpack
+from metadag.ledger.events import Began, BuiltBatch, Event, Stamp, write_event
+from metadag.ledger.history import History
+from metadag.periods import NO_DAYS, Spans
 from metadag.sandbox.postgres import Postgres
 from metadag.warehouse.session import Session, Settings, open_session
 
 _FIRST_DAY = date(2015, 1, 1)
 _START = int(datetime(2015, 1, 1, tzinfo=UTC).timestamp())
 _SECONDS = {"hour": 3600, "day": 86400}
-_SHORT_DAYS = 7
 _CHAIN = 5
 """Each model reads the one before it, but every fifth reads the source."""
 
@@ -42,28 +44,24 @@ class Past:
         return _FIRST_DAY + timedelta(self.days + later)
 
 
-def _events(past: Past, has_upstream: bool) -> Iterator[tuple[int, str, str, int, dict[str, Any]]]:
-    """One model's `seq`, `event`, `run_id`, `recorded_at` and `detail`, with <upstream> and <code> to fill in.
+def _events(past: Past, has_upstream: bool) -> Iterator[tuple[int, Event, Stamp]]:
+    """One model's events and their numbers, with <upstream> and <code> to fill in.
 
-    The summary is halfway to the next one. Older summaries are left out, since nothing reads them.
+    The checkpoint is halfway to the next one. Older checkpoints are left out, since nothing reads them.
     """
-    summarised = past.units - max(50, past.units // 4) // 4
-    seq, days, step = 0, [], _SECONDS[past.grain]
+    history, step = History(), _SECONDS[past.grain]
     for unit in range(1, past.units + 1):
         start, end = _START + (unit - 1) * step, _START + unit * step
-        run = f"bench/scheduled__{datetime.fromtimestamp(end, UTC).isoformat()}"
-        yield seq + 1, "began", run, end, {"days": [[start, end]]}
-        seq += 2
+        days, stamp = Spans.between(start, end), Stamp(f"bench/scheduled__{datetime.fromtimestamp(end, UTC)}", end)
         # The upstream's events have the same numbers.
-        saw = {"<upstream>": seq} if has_upstream else {}
-        detail = {"days": [[start, end]], "rows": [[start, end, 1]], "saw": saw, "code": "<code>"}
-        yield seq, "built", run, end, detail | {"partial": [], "provisional": []}
-        days.append([start, end, ["built", seq, seq, 1, run, end, "<code>", saw, False, False, False]])
-        if unit == summarised:
-            summary = {"days": days[:], "last_write": seq, "build": None, "building": False, "verdicts": {}}
-            summary |= {"baseline": {}, "refreshed_by": [], "recreate": False, "look": None}
-            seq += 1
-            yield seq, "summary", run, end, summary | {"announced": 0, "announced_saw": {}, "announcement": {}}
+        saw = {"<upstream>": history.head + 2} if has_upstream else {}
+        flags = {"partial": NO_DAYS, "provisional": NO_DAYS}
+        for event in (Began(days=days), BuiltBatch(days=days, rows=[(start, end, 1)], saw=saw, code="<code>", **flags)):
+            history.apply(event, stamp)
+            yield history.head, event, stamp
+        if unit == past.units - events_between_checkpoints(past.units) // 4:
+            history.head += 1
+            yield history.head, checkpoint(history), stamp
 
 
 def _project(folder: Path, server: Postgres, past: Past) -> Project:
@@ -92,18 +90,28 @@ def _write(project: Project, session: Session, past: Past) -> None:
         cursor.execute(
             "create temp table events (reads bool, seq bigint, event text, run text, at bigint, detail text)"
         )
-        events = (
-            (reads, *columns, json.dumps(detail, separators=(",", ":")))
-            for reads in {False, past.models > 1}
-            for *columns, detail in _events(past, reads)
-        )
+        checkpoints, events = {}, []
+        for reads in {False, past.models > 1}:
+            for seq, event, stamp in _events(past, reads):
+                if isinstance(event, Checkpoint):
+                    checkpoints[reads] = seq, event, stamp
+                else:
+                    events.append((reads, seq, event.kind, *stamp, write_event(event)))
         execute_values(cursor, "insert into events values %s", events, page_size=1000)
         for index, node in enumerate(nodes):
+            reads, upstream = bool(index % _CHAIN), nodes[index - 1].key
             cursor.execute(
                 "insert into analytics.metadag_ledger (format_version, relation, seq, event, run_id, recorded_at, "
                 "detail) select 1, %s, seq, event, run, to_timestamp(at) at time zone 'UTC', "
                 "replace(replace(detail, '<upstream>', %s), '<code>', %s) from events where reads = %s",
-                (node.key, nodes[index - 1].key, node.code, bool(index % _CHAIN)),
+                (node.key, upstream, node.code, reads),
+            )
+            seq, event, stamp = checkpoints[reads]
+            days = unpack(event.days).replace("<upstream>", upstream).replace("<code>", node.code)
+            # In one cell however long it is, where the ledger would store parts of it.
+            cursor.execute(
+                "insert into analytics.metadag_ledger values (1, %s, %s, %s, %s, localtimestamp, %s)",
+                (node.key, seq, event.kind, stamp.run, write_event(event.but(days=pack(days)))),
             )
         cursor.execute("vacuum analyze analytics.metadag_ledger")
 
@@ -136,12 +144,12 @@ def _costs(project: Project, session: Session, past: Past, repeats: int) -> dict
 
 
 def ledger(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
-    for past in (Past(1, "hour", sizes.hourly_days), Past(sizes.ledger_models, "day", sizes.ledger_days)):
-        project, brief = _project(folder / past.grain, server, past), replace(past, days=_SHORT_DAYS)
+    for past in (Past(1, "hour", sizes.ledger_days), Past(sizes.ledger_models, "day", sizes.ledger_days)):
+        project, brief = _project(folder / past.grain, server, past), replace(past, days=past.days // 10)
         with open_session(Settings(project.folder, project.folder)) as session:
             # This creates the ledger table.
             plan_and_build(session, session.project.nodes["model.bench.m0"], server, date=_FIRST_DAY)
             short, long = (_costs(project, session, each, sizes.repeats) for each in (brief, past))
         size = f"{past.models:,} model{'s' * (past.models > 1)} of {past.units:,} {past.grain}s"
         for measure in long:
-            yield Row(f"{measure}, {size}", long[measure], f"of {brief.units} {past.grain}s", short[measure])
+            yield Row(f"{measure}, {size}", long[measure], f"of {brief.units:,} {past.grain}s", short[measure])

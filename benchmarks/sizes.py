@@ -12,11 +12,12 @@ class Sizes:
     imported_models: int
     daily_models: int
     table_rows: int
-    hourly_days: int
-    """The days of history of the one hourly model."""
     ledger_models: int
     ledger_days: int
+    """A long history, which is set beside one of a tenth of it."""
     command_days: int
+    command_models: int
+    """The project of which a command selects two."""
     waiting_batches: int
     wait_seconds: int
 
@@ -27,10 +28,10 @@ FULL = Sizes(
     imported_models=1000,
     daily_models=30,
     table_rows=10_000_000,
-    hourly_days=3653,
     ledger_models=1000,
-    ledger_days=1096,
+    ledger_days=3653,
     command_days=91,
+    command_models=500,
     waiting_batches=12,
     wait_seconds=5,
 )
@@ -40,10 +41,10 @@ SMOKE = Sizes(
     imported_models=10,
     daily_models=4,
     table_rows=20_000,
-    hourly_days=10,
     ledger_models=6,
-    ledger_days=60,
+    ledger_days=150,
     command_days=2,
+    command_models=10,
     waiting_batches=3,
     wait_seconds=1,
 )

@@ -65,6 +65,11 @@ class _Columns(Stored):
     distinct: list[Condition]
 
 
+def events_between_checkpoints(days: int) -> int:
+    """A long history gets its checkpoints less often, which keeps the ledger linear in its events."""
+    return max(50, days // 32)
+
+
 def checkpoint(history: History) -> Checkpoint:
     """The event from which `read_checkpoint` gives this history again."""
     days = history.days

@@ -7,7 +7,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from metadag.errors import InputError, WarehouseError
-from metadag.ledger.checkpoints import Checkpoint, Summary, checkpoint, pack, read_checkpoint, unpack
+from metadag.ledger.checkpoints import (
+    Checkpoint,
+    Summary,
+    checkpoint,
+    events_between_checkpoints,
+    pack,
+    read_checkpoint,
+    unpack,
+)
 from metadag.ledger.events import Announced, Event, Loaded, Stamp, Tested, read_event, write_event
 from metadag.ledger.history import History
 from metadag.warehouse.locks import SCHEMAS, locked
@@ -15,7 +23,6 @@ from metadag.warehouse.session import Session
 
 FORMAT = 1
 MOST_CELL_CHARACTERS = 100_000
-_CHECKPOINT_EVERY = 50
 _KEYS_PER_QUERY = 100
 _COLUMNS = "relation, seq, event, run_id, recorded_at, detail"
 _IN_PARTS = '{"parts": '
@@ -73,8 +80,7 @@ class Ledger:
         for event in events:
             history.apply(event, stamp)
             rows.append(self._row(key, history.head, event, stamp))
-        # A long history gets its checkpoints less often, which keeps the table linear in its events.
-        is_due = history.head - self._checkpoints.get(key, 0) >= max(_CHECKPOINT_EVERY, len(history.days) // 32)
+        is_due = history.head - self._checkpoints.get(key, 0) >= events_between_checkpoints(len(history.days))
         # Without locks, a batch's checkpoint could leave out what another batch is appending.
         if is_due and (dialect.has_locks or isinstance(events[0], Tested | Announced | Loaded) or history.build):
             history.head = self._checkpoints[key] = history.head + 1

@@ -1,0 +1,95 @@
+"""What metadag does only to save time gives the results of dbt's public API."""
+
+import sys
+
+import pytest
+
+from metadag.cli import options
+from metadag.dbt.private.connection import Connection
+from metadag.execution.execute import execute
+from metadag.execution.run import open_run
+from metadag.planning.steps import Action, Step
+from support.days import days
+from support.lab import RAW, captured_log, ref
+
+WINDOW = "where {{ metadag.incremental_date_condition() }}"
+STAMPED = (
+    "select id, date, '{{ invocation_id }}' as invocation, '{{ run_started_at }}' as started, "
+    "'{{ var('colour') }}' as colour, pg_backend_pid() as connection, "
+    f"current_setting('application_name') as application from {RAW} {WINDOW}"
+)
+
+
+@pytest.fixture(params=["fast", "public"])
+def path(request, monkeypatch):
+    if request.param == "public":
+        monkeypatch.setitem(sys.modules, "metadag.dbt.private.fast_path", None)
+    return request.param
+
+
+def test_both_paths_build_and_test_alike_and_only_the_public_one_warns(step_lab, path):
+    lab = step_lab
+    lab.batched("a", days_max=2, columns={"amount": ["not_null"]}, meta={"testing": {"days_max": 1}})
+    lab.batched("b", ref("a"))
+    lab.load(last="2024-01-04")
+    lab.db.run("update raw.events set amount = null where id = 3")
+    ended = lab.run("2024-01-05")
+    assert ("fast path does not fit this dbt" in ended.log) == (path == "public")
+    assert lab.rows("a") == lab.source_rows
+    assert lab.status("a", "2024-01-05") == [(days(1, 2), "passed"), (days(3), "failed"), (days(4), "passed")]
+    assert not lab.exists("b")
+
+
+def test_each_batch_is_an_invocation_of_its_own_on_a_connection_as_new(step_lab, path):
+    lab = step_lab
+    lab.configure(vars={"colour": "red"})
+    lab.batched("a", sql=STAMPED, days_max=1, config={"post_hook": "set application_name = 'left behind'"})
+    lab.load(last="2024-01-03")
+    assert lab.run("2024-01-04").built == {"a": [days(1), days(2), days(3)]}
+    ids, invocations, starts, connections = zip(*lab.rows("a", "id, invocation, started, connection"), strict=True)
+    assert (ids, len(set(invocations)), len(set(starts))) == ((1, 2, 3), 3, 3)
+    assert set(lab.rows("a", "colour, application")) == {("red", "dbt")}
+    assert (len(set(connections)) < 3) == (path == "fast")
+
+
+def planned(session, model, as_of):
+    run = open_run(session, options.request({"as_of": as_of}), session.project.nodes)
+    return run, execute(run, Step(Action.PLAN, f"model.lab.{model}"))
+
+
+def test_a_kept_connection_that_the_server_has_ended_is_replaced(step_lab):
+    lab = step_lab
+    lab.batched("a", days_max=1)
+    lab.load(last="2024-01-02")
+    with lab.session() as session:
+        run, (first, second) = planned(session, "a", "2024-01-03")
+        execute(run, Step(Action.BATCH, "model.lab.a"), first)
+        ((ours,),) = session.query("select pg_backend_pid()")
+        others = "datname = current_database() and pid not in (pg_backend_pid(), %s)"
+        assert lab.db.run(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where {others}", ours)
+        execute(run, Step(Action.BATCH, "model.lab.a"), second)
+    assert lab.rows("a") == lab.source_rows
+
+
+@pytest.mark.parametrize("config", [{}, {"incremental_strategy": "merge", "unique_key": "id"}], ids=["plain", "keyed"])
+def test_a_batch_task_makes_at_most_twelve_sql_calls_of_its_own(step_lab, monkeypatch, config):
+    lab = step_lab
+    lab.batched("a", columns={"id": ["not_null"]})
+    lab.batched("b", ref("a"), config=config)
+    lab.load()
+    lab.run("2024-01-10")
+    lab.run(select="a")
+    with lab.session() as session:
+        run, (batch,) = planned(session, "b", "2024-01-11")
+
+    calls = []
+
+    def counting(method):
+        return lambda connection, *arguments: calls.append(arguments[0]) or method(connection, *arguments)
+
+    for name in ("query", "query_in_write", "column_type", "column_names", "relation_kinds"):
+        monkeypatch.setattr(Connection, name, counting(getattr(Connection, name)))
+    with captured_log(), lab.session() as session:
+        execute(open_run(session, run.request, session.project.nodes), Step(Action.BATCH, "model.lab.b"), batch)
+    assert lab.rows("b") == lab.source_rows
+    assert 0 < len(calls) <= 12, "\n".join(calls)
