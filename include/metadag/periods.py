@@ -40,18 +40,22 @@ class Spans:
 
     @classmethod
     def between(cls, start: int, end: int) -> Spans:
+        """The instants from `start` up to, but not including, `end`. Empty unless `start` is the earlier."""
         return cls([(start, end)])
 
     @classmethod
     def union(cls, sets: Iterable[Spans]) -> Spans:
+        """The instants that are in any of the sets."""
         return cls(span for spans in sets for span in spans)
 
     @property
     def start(self) -> int:
+        """The first instant. Raises IndexError if the set is empty."""
         return self.items[0][0]
 
     @property
     def end(self) -> int:
+        """The exclusive end of the last span. Raises IndexError if the set is empty."""
         return self.items[-1][1]
 
     def __iter__(self) -> Iterator[Span]:
@@ -99,13 +103,15 @@ class Calendar:
     timezone: str = "UTC"
 
     def local(self, instant: int) -> datetime:
+        """The instant as a datetime in this calendar's zone."""
         return datetime.fromtimestamp(instant, ZoneInfo(self.timezone))
 
     def instant(self, moment: datetime) -> int:
-        """A moment without an offset is read on this calendar's wall clock."""
+        """The instant of a datetime. One without an offset is read on this calendar's wall clock."""
         return int((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.timezone))).timestamp())
 
     def floor(self, instant: int) -> int:
+        """The start of the unit that holds the instant."""
         local = self.local(instant)
         if self.grain == "hour":
             # Where the clocks change by half an hour, that half joins the hour before it.
@@ -115,6 +121,7 @@ class Calendar:
         return self.instant(datetime(local.year, month, local.day if self.grain == "day" else 1))
 
     def ceil(self, instant: int) -> int:
+        """The first start of a unit at or after the instant."""
         return instant if self.floor(instant) == instant else self.shift(instant, 1)
 
     def shift(self, instant: int, units: int) -> int:
@@ -155,30 +162,34 @@ class Calendar:
         return Spans((start, self.shift(end, 1) if self.local(end).fold else end) for start, end in spans)
 
     def units(self, spans: Spans) -> Iterator[Span]:
+        """Cuts the spans at the start of each unit, oldest first."""
         for start, end in spans:
             while start < end:
                 yield start, (start := min(self.shift(start, 1), end))
 
     def batches(self, spans: Spans, days: int) -> Iterator[Span]:
-        """Cuts at gaps and every `days` calendar days. A batch holds at least one unit."""
+        """Cuts the spans into windows, at gaps and every `days` calendar days. Each holds at least one unit."""
         for start, end in spans:
             while start < end:
                 limit = max(self.floor(self.add_days(start, days)), self.shift(start, 1))
                 yield start, (start := min(limit, end))
 
     def name(self, instant: int) -> str:
+        """The instant's local date in ISO form; for the grain hour, with its time and offset."""
         local = self.local(instant)
         return local.isoformat(timespec="minutes") if self.grain == "hour" else local.date().isoformat()
 
     def first_and_last(self, span: Span) -> tuple[str, str]:
-        """Both inclusive: dates, or for hours the start of each."""
+        """The names of a span's two ends, both inclusive: dates, or for hours the start of each."""
         return self.name(span[0]), self.name(self.floor(span[1] - 1) if self.grain == "hour" else span[1] - 1)
 
     def label(self, span: Span) -> str:
+        """A span as `2024-01-01..2024-01-31`, both inclusive. An open end is left blank."""
         first, last = self.first_and_last(span)
         return f"{first if is_bound(span[0]) else ''}..{last if is_bound(span[1]) else ''}"
 
     def describe(self, spans: Spans, most: int = 8) -> str:
+        """The spans for a message: the labels of the first `most`, and how many more there are."""
         labels = [self.label(span) for span in spans.items[:most]]
         if labels == [".."]:
             return "every day"
@@ -187,6 +198,6 @@ class Calendar:
 
 
 def is_bound(instant: int) -> bool:
-    """False for the open ends of time, also after they were stretched or rounded."""
+    """Whether the instant is a real one, and not an open end of time, even one that was stretched or rounded."""
     margin = 50 * 366 * 24 * HOUR
     return MIN_TIME + margin < instant < MAX_TIME - margin

@@ -39,11 +39,14 @@ def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config
 
 
 class DagFolder(pytest.Collector):
+    """Collects one pytest item for each integrity check of a folder of DAGs."""
+
     def collect(self) -> Iterator[pytest.Item]:
         return (Check.from_parent(self, name=check) for check in CHECKS)
 
     @cached_property
     def problems(self) -> dict[str, list[str]]:
+        """Each check's problems, found once for all. If the folder cannot be checked, every check has that error."""
         config = self.config
         lists = {name: config.getoption(f"metadag_{name}") or config.getini(f"metadag_{name}") for name in _LISTS}
         try:
@@ -53,6 +56,8 @@ class DagFolder(pytest.Collector):
 
 
 class Check(pytest.Item):
+    """One integrity check as a test. It fails with the problems that the check found."""
+
     parent: DagFolder
 
     def runtest(self) -> None:

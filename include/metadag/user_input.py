@@ -46,6 +46,7 @@ class Moment:
 
 
 def read_moment(typed: object) -> Moment:
+    """A date or timestamp in any common spelling. One that could mean two dates is refused."""
     if isinstance(typed, Moment):
         return typed
     text = " ".join(str(typed).split())
@@ -98,6 +99,7 @@ def _read_time(text: str) -> time:
 
 
 def read_count(typed: object) -> int:
+    """A whole number, which may be given as text, or as `30.0`."""
     # Three zeros may follow a thousands separator.
     match = re.fullmatch(r"([+-]?\d{1,12})(\.00?)?", str(typed).strip(), re.ASCII)
     if not match:
@@ -106,15 +108,17 @@ def read_count(typed: object) -> int:
 
 
 def read_word(typed: object) -> object:
+    """Text in lower case, without the space around it. Any other value is left as it is."""
     return typed.strip().lower() if isinstance(typed, str) else typed
 
 
 def is_on(typed: object) -> bool:
-    """For keys whose other values may be the project's own, and so are no error."""
+    """Whether it says true, yes, on or 1. Any other value may be the project's own, and so is no error."""
     return str(typed).strip().lower() in ("true", "yes", "on", "1")
 
 
 def read_zone(typed: object) -> str:
+    """The IANA name of a time zone, which may be typed in any case."""
     zones, text = _zones(), str(typed).strip().lower()
     if text not in zones:
         near = near_miss(text, zones)
@@ -129,7 +133,7 @@ def _zones() -> dict[str, str]:
 
 
 def is_blank(typed: object) -> bool:
-    """Empty form fields and YAML keys without a value count as absent."""
+    """Whether a value counts as absent, as an empty form field and a YAML key without a value do."""
     return typed is None or (isinstance(typed, str) and not typed.strip())
 
 

@@ -19,17 +19,21 @@ class SavesFieldsAfterRunning:
 
 
 def most_mapped_tasks() -> int:
+    """The most instances that Airflow allows one mapped task: `[core] max_map_length`."""
     return int(conf.getint("core", "max_map_length"))
 
 
 def connect(upstream: Any, task: Any) -> None:
-    """`set_upstream` hashes the ids of all tasks for each edge, which is quadratic in the size of the DAG."""
+    """Puts the task downstream of another.
+
+    `set_upstream` hashes the ids of all tasks for each edge, which is quadratic in the size of the DAG.
+    """
     upstream.downstream_task_ids.add(task.task_id)
     task.upstream_task_ids.add(upstream.task_id)
 
 
 def is_mapped(task: Any) -> bool:
-    """False for a task group too."""
+    """Whether it is a dynamically mapped task. False for a task group."""
     return bool(getattr(task, "is_mapped", False))
 
 
@@ -39,6 +43,7 @@ def argument_of(task: Any, name: str) -> Any:
 
 
 def root_group(dag: Any) -> Any:
+    """The group that holds the DAG's top-level tasks and groups."""
     return dag.task_group
 
 
@@ -53,7 +58,7 @@ def declared_param(dag: Any, name: str) -> Any:
 
 
 def task_states(dag_run: Any) -> list[tuple[str, str | None, str]]:
-    """Of a run that `dag.test()` returned: each task's id, its label if it is mapped, and its state."""
+    """Each task's id, its label if it is mapped, and its state, in a run that `dag.test()` returned."""
     instances = sorted(dag_run.get_task_instances(), key=lambda task: (task.task_id, task.map_index))
     return [(task.task_id, task.rendered_map_index if task.map_index >= 0 else None, task.state) for task in instances]
 
@@ -66,16 +71,18 @@ def withdraw(task: Any) -> None:
 
 
 def restore(task: Any, group: Any) -> None:
+    """Puts a task that `withdraw` took out back into its DAG, in this group."""
     group.add(task)
     task.dag.add_task(task)
 
 
 def taken_ids(dag: Any) -> set[str]:
-    """Of its tasks and groups."""
+    """The ids that the DAG's tasks and groups already use."""
     return dag.task_group.used_group_ids  # type: ignore[no-any-return]
 
 
 def task_dict(dag: Any) -> Any:
+    """The dict in which the DAG keeps its tasks by id, which `wrap_tasks` may have replaced."""
     return dag.task_dict
 
 
@@ -102,6 +109,7 @@ def reports_lineage() -> bool:
 
 
 def load_folder(folder: Any, **arguments: Any) -> Any:
+    """Imports the folder's DAG files, and returns Airflow's DagBag of them. `arguments` are the bag's."""
     from airflow.dag_processing.dagbag import BundleDagBag
 
     return BundleDagBag(folder, **arguments)
@@ -114,7 +122,7 @@ def parse_folder(folder: Any) -> tuple[dict[str, Any], dict[str, str]]:
 
 
 def previous_firing(dag: Any, moment: datetime) -> datetime | None:
-    """None for a timetable that cannot tell."""
+    """When the DAG's schedule last fired before the moment. None for a timetable that cannot tell."""
     timetable = coerce_to_core_timetable(dag.timetable)
     # Asset-or-time schedules wrap the timetable that has the times.
     timetable = getattr(timetable, "timetable", timetable)

@@ -18,7 +18,10 @@ _SECTIONS = {"Days to build (none: whatever is due)": ("date", "start_date", "en
 
 
 def trigger_form() -> dict[str, Param]:
-    """Types are loose on purpose: `read_conf` takes more spellings than a JSON schema, and explains its refusals."""
+    """The DAG params that make up the trigger form, one for each key of `Conf`.
+
+    Types are loose on purpose: `read_conf` takes more spellings than a JSON schema, and explains its refusals.
+    """
     form = {}
     for name, field in Conf.model_fields.items():
         section = next((title for title, names in _SECTIONS.items() if name in names), "How to run")
@@ -31,7 +34,10 @@ def trigger_form() -> dict[str, Param]:
 
 
 def read_request(context: Any, shadowed: frozenset[str]) -> Request:
-    """`shadowed` are conf keys that the surrounding DAG declared as params of its own, and so are not ours."""
+    """What the task's DAG run was asked to do, from its conf, type and data interval.
+
+    `shadowed` are conf keys that the surrounding DAG declared as params of its own, and so are not ours.
+    """
     run, dag = context["dag_run"], context["dag"]
     backfill = run.run_type == "backfill"
     typed = {key: value for key, value in (run.conf or {}).items() if key not in shadowed}

@@ -39,6 +39,7 @@ class StockTask:
 
     @classmethod
     def of(cls, metadata: Any) -> "StockTask":
+        """Copies what is needed from Cosmos's `TaskMetadata`."""
         is_empty = metadata.operator_class.endswith("EmptyOperator")
         return cls(metadata.id, metadata.owner, metadata.arguments, metadata.extra_context, is_empty)
 
@@ -69,7 +70,7 @@ def convert(options: Mapping[str, Any], manifest: Any, narrow: Callable[[dict[st
 
 
 def graph_of(converted: Any) -> Any:
-    """Of what `convert` returned, as `DbtDag.dbt_graph` gives it."""
+    """The `DbtGraph` of what `convert` returned, as `DbtDag.dbt_graph` gives it."""
     return converted.dbt_graph
 
 
@@ -79,6 +80,7 @@ def listed_nodes(converted: Any) -> dict[str, DbtNode]:
 
 
 def used_own_parser(converted: Any) -> bool:
+    """Whether Cosmos read the project with its own parser, `LoadMode.CUSTOM`, which does not see meta."""
     return bool(converted.dbt_graph.load_method == LoadMode.CUSTOM)
 
 
@@ -111,7 +113,7 @@ def build_task(node: DbtNode, task_args: dict[str, Any], render: Any, in_group: 
 
 
 def test_task(node: DbtNode, task_args: dict[str, Any], render: Any, on_warning: Any, overrides: Any = None) -> Any:
-    """The same for the task that runs its tests."""
+    """The StockTask that would run the node's tests."""
     metadata = create_test_task_metadata(
         "test",
         ExecutionMode.LOCAL,
@@ -132,11 +134,15 @@ def operator_kwargs(node: DbtNode) -> dict[str, Any]:
 
 
 def file_of(node: DbtNode) -> str:
+    """The path of the file that defines the node, within its dbt project."""
     return str(node.original_file_path)
 
 
 def with_options(render: Any, **changes: Any) -> Any:
-    """`replace` would lose the project path, which is no field of the constructor."""
+    """A copy of a RenderConfig with some options changed.
+
+    `replace` would lose the project path, which is no field of the constructor.
+    """
     return replace(render, dbt_project_path=render.project_path, **changes)
 
 
@@ -163,7 +169,7 @@ def profiles_file(profile_config: Any, mock_values: bool = False) -> AbstractCon
 
 
 def run_interceptors(operator: Any, context: Any) -> None:
-    """The user's `interceptors`, which may change the operator's vars and env."""
+    """Calls the user's `interceptors`, which may change the operator's vars and env."""
     operator.invoke_interceptors(context)
 
 
@@ -178,6 +184,7 @@ def added_context(operator: Any) -> dict[str, Any]:
 
 
 def loads_seed_only_if_changed(operator: Any) -> bool:
+    """Whether Cosmos was asked to skip this seed while its file is unchanged."""
     return bool(operator.extra_context.get("should_run_if_seed_changed", False))
 
 
@@ -188,6 +195,7 @@ def model_built_by(task: Any) -> Any:
 
 
 def report_lineage(operator: Any, env: dict[str, str], folder: Path, command: list[str]) -> None:
+    """Adds the OpenLineage events of one dbt invocation to those that the operator has already."""
     earlier = operator.openlineage_events_completes
     operator.calculate_openlineage_events_completes(env, folder, ["dbt", *command])
     if operator.openlineage_events_completes is not earlier:
@@ -201,15 +209,17 @@ def after_invocation(operator: Any, folder: Path, context: Any) -> None:
 
 
 def installs_packages(operator: Any) -> bool:
+    """Whether the operator would run `dbt deps` first: `install_deps` is on, and the project lists packages."""
     return bool(operator._should_install_deps())
 
 
 def refreshes_fully(operator: Any) -> bool:
+    """Whether the operator would give dbt `--full-refresh`."""
     return "--full-refresh" in operator.add_cmd_flags()
 
 
 def command_and_flags(operator: Any) -> tuple[str, list[str]]:
-    """Its dbt command, and the flags that the user's arguments add to it."""
+    """The operator's dbt command, and the flags that the user's arguments add to it."""
     switches = [f"--{name.replace('_', '-')}" for name in operator.global_boolean_flags if getattr(operator, name)]
     given = [flag for flag in operator.dbt_cmd_flags if str(flag).strip()]
     return operator.base_cmd[0], [*switches, *operator.dbt_cmd_global_flags, *given]

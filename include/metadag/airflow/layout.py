@@ -41,6 +41,8 @@ class Offer:
 
 @dataclass
 class Layout:
+    """Makes a task for each step of one DAG or task group, and the edges between them."""
+
     factory: TaskFactory
     group: Any
     project: Project
@@ -85,6 +87,7 @@ class Layout:
         )
 
     def build(self) -> None:
+        """Adds the tasks and edges to the DAG, and fills `tasks`, `handles` and `recipes`."""
         for step in self.graph.before:
             task = self.tasks[step] = self._task(step)
             if step.action is not Action.WAIT:

@@ -33,11 +33,15 @@ _SETTINGS = (*_TEMPLATED, "append_env", "profile_config", "dbt_executable_path",
 
 
 def asset_uri(project: str, model: str) -> str:
+    """The URI of the Airflow asset whose events announce a model's tested days."""
     return f"metadag://{project}/{model}"
 
 
 class StepOperator(SavesFieldsAfterRunning, BaseOperator):
-    """Cosmos's operators take ten times as long to construct as Airflow's, so one is made only when the task runs."""
+    """The base of metadag's tasks: it does one step of the graph.
+
+    Cosmos's operators take ten times as long to construct as Airflow's, so one is made only when the task runs.
+    """
 
     stands_for: ClassVar[str] = "DbtRunLocalOperator"
     template_fields: Sequence[str] = (*_TEMPLATED, "compiled_sql")
@@ -62,6 +66,7 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
                 _announce(run, node, context)
 
     def passed_over(self) -> Any:
+        """What the task returns, in place of `perform`, in a run whose `select` leaves it out."""
         return None
 
     def execute(self, context: Any) -> Any:
@@ -75,6 +80,7 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
         return cosmos_private.operator(self.stands_for, self.task_id, given)
 
     def work(self, context: Any) -> Any:
+        """Opens the project and warehouse, calls `perform`, and updates the calendar. Returns what `perform` does."""
         self.stock, id = self.make_stock(context), self.spec.step.node
         context.update(cosmos_private.added_context(self.stock))
         self._is_working = True
@@ -142,46 +148,61 @@ class MetaRunOperator(StepOperator):
 
 
 class MetaSeedOperator(MetaRunOperator):
+    """Loads a seed."""
+
     stands_for = "DbtSeedLocalOperator"
     ui_color, ui_fgcolor = "#F58D7E", "#000"
 
 
 class MetaSnapshotOperator(MetaRunOperator):
+    """Runs a dbt snapshot."""
+
     stands_for = "DbtSnapshotLocalOperator"
     ui_color = "#964B00"
 
 
 class MetaPlanOperator(StepOperator):
+    """Chooses the batches of a batched model for this run."""
+
     ui_color, ui_fgcolor = "#DBCDF6", "#000"
 
     def perform(self, run: Run, context: Any) -> list[dict[str, Any]]:
+        """Returns the batches as JSON, for the model's batch task to map over."""
         return [batch.to_json() for batch in execute(run, self.spec.step)]
 
     def passed_over(self) -> list[Any]:
+        """No batches, so Airflow skips the batch task."""
         return []
 
 
 class MetaBatchOperator(StepOperator):
+    """Builds one batch of a batched model. It is mapped over the batches that the plan task returns."""
+
     def __init__(self, *, spec: TaskSpec, batch: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(spec=spec, **kwargs)
         self.batch = batch
 
     def perform(self, run: Run, context: Any) -> None:
+        """Builds the days of its batch that are still needed."""
         execute(run, self.spec.step, Batch.model_validate(self.batch))
 
 
 class MetaTestOperator(StepOperator):
+    """Runs a node's tests, or a single test that has a task of its own."""
+
     stands_for = "DbtTestLocalOperator"
     ui_color, ui_fgcolor = "#8194E0", "#000"
 
 
 class MetaFreshnessOperator(StepOperator):
+    """Checks a source's freshness, as `dbt source freshness` does."""
+
     stands_for = "DbtSourceLocalOperator"
     ui_color, ui_fgcolor = "#34CCEB", "#000"
 
 
 class MetaWaitSensor(BaseSensorOperator, StepOperator):
-    """Stands for a node that another DAG builds. Between looks it gives its worker slot back."""
+    """Waits for a node that another DAG builds. Between looks it gives its worker slot back."""
 
     ui_color, ui_fgcolor = "#E6F1F2", "#000"
 
@@ -189,8 +210,10 @@ class MetaWaitSensor(BaseSensorOperator, StepOperator):
         return bool(self.work(context))
 
     def passed_over(self) -> bool:
+        """True: a run that does not read the node has nothing to wait for."""
         return True
 
     def perform(self, run: Run, context: Any) -> bool:
+        """Whether the wait is over: the node is built and tested, has failed, or is not worth waiting for."""
         deadline, horizon = schedules.patience(context["dag"], self.spec.schedule, run.request.asked_at)
         return waiting.is_over(run, run.project.nodes[self.spec.step.node], horizon, deadline)

@@ -10,7 +10,10 @@ from airflow.sdk import conf
 
 
 def preload() -> None:
-    """Runs nothing of any project, and opens no connection and no thread."""
+    """Imports metadag, Cosmos and dbt, so that forked tasks find them loaded.
+
+    Runs nothing of any project, and opens no connection and no thread.
+    """
     import_module("metadag.airflow.factory")
     import_module("metadag.airflow.cosmos_private").warm_up()
     # Where the fast path does not fit the installed dbt, each task says so.
@@ -19,6 +22,8 @@ def preload() -> None:
 
 
 class PreloadPlugin(AirflowPlugin):
+    """Calls `preload` in a LocalExecutor's scheduler or a Celery worker, unless `[metadag] preload` is off."""
+
     name = "metadag_preload"
 
     @classmethod

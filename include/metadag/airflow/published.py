@@ -37,6 +37,10 @@ def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[st
 
 
 def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: bool) -> None:
+    """Stores the node's days as an XCom for the calendar, with those of nodes below it whose tasks will not run.
+
+    A batch task does so only at every few batches, or after a failure.
+    """
     # A historical run overlooks freshness tests, and the calendar must not.
     run.forget()
     run = replace(run, request=replace(run.request, historical=False))

@@ -20,6 +20,8 @@ _SENSOR_ARGUMENTS = frozenset(inspect.signature(BaseSensorOperator.__init__).par
 
 @dataclass(frozen=True)
 class Recipe:
+    """What it takes to make one task without reading the manifest: its operator class, dbt node and step."""
+
     operator: type[operators.StepOperator]
     node: DbtNode
     spec: TaskSpec
@@ -34,6 +36,8 @@ class Recipe:
 
 @dataclass
 class TaskFactory:
+    """Makes tasks from recipes, with the arguments that the user gave the DAG and Cosmos."""
+
     dag: Any
     task_args: dict[str, Any]
     render: Any
@@ -71,6 +75,7 @@ class TaskFactory:
         return AskedRule()
 
     def make(self, recipe: Recipe, name: str, group: Any) -> Any:
+        """Adds the recipe's task to the group, and returns it. A batch task is mapped over its plan's result."""
         kind, arguments = recipe.operator, self._arguments(recipe)
         own = _AIRFLOW_ARGUMENTS | _SENSOR_ARGUMENTS if kind is operators.MetaWaitSensor else _AIRFLOW_ARGUMENTS
         airflow = {key: value for key, value in arguments.items() if key in own}

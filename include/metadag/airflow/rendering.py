@@ -28,6 +28,11 @@ _BUILT = (DbtResourceType.MODEL, DbtResourceType.SEED, DbtResourceType.SNAPSHOT)
 
 
 class Rendering:
+    """Adds a dbt project's tasks, and the trigger form, to one DAG or task group.
+
+    When a running task imports the DAG file, the other tasks may be left out until `finish` is called.
+    """
+
     def __init__(self, dag: Any, group: Any, options: Mapping[str, Any], share: Share | None = None) -> None:
         """`options` are those of Cosmos's converter. With a `share`, the DAG holds only that part of the project."""
         self._dag, self._group, self._share = dag, group or airflow_private.root_group(dag), share
@@ -57,6 +62,7 @@ class Rendering:
 
     @property
     def converter(self) -> Any:
+        """Cosmos's converter, which holds `tasks_map` and `dbt_graph`. Asking for it has all tasks made."""
         self.finish()
         return self._converter
 
@@ -86,6 +92,7 @@ class Rendering:
         return TaskFactory(self._dag, task_args, self._render, self._options.get("on_warning_callback"))
 
     def finish(self) -> None:
+        """Makes all tasks and edges, unless that was done already. In a running task, it keeps their recipes too."""
         if not self._has_begun:
             self._has_begun = True
             for task in self._early.values():
@@ -149,7 +156,10 @@ def _identity(setting: Any) -> Any:
 
 
 def local_file(path: Any) -> Path | None:
-    """Cosmos wraps even a local manifest in an object-storage path."""
+    """The absolute path of a file on this machine, or None for one in object storage.
+
+    Cosmos wraps even a local manifest in an object-storage path.
+    """
     is_local = path and getattr(path, "protocol", "") in ("", "file", "local")
     return Path(getattr(path, "path", path)).absolute() if is_local else None
 

@@ -21,6 +21,7 @@ _LONGEST_WAIT = timedelta(days=1)
 
 
 def read_default(typed: object) -> str | None:
+    """The `schedule` argument of `build_dags`, as a cron string, a preset or None. Else raises InputError."""
     try:
         return None if typed is None else read_schedule(typed)
     except ValueError as error:
@@ -28,6 +29,7 @@ def read_default(typed: object) -> str | None:
 
 
 def slug(schedule: str | None) -> str:
+    """A schedule as part of a DAG id: `daily` for `@daily`, `0_6_x_x_x` for `0 6 * * *`, `manual` for None."""
     return "".join(_SIGNS.get(sign, sign) for sign in schedule or "manual")
 
 
@@ -41,7 +43,7 @@ def _schedule_of(config: dict[str, Any], default: str | None) -> str | None:
 
 
 def in_manifest(path: Any, default: str | None) -> list[str | None]:
-    """A running task does not read the manifest again for this."""
+    """The distinct schedules of the manifest's models, seeds and snapshots. Running tasks keep them in a cache."""
     if not (isinstance(path, Path) and get_parsing_context().task_id):
         return _find(path, default)
     kept = cache_folder("schedules", path, default) / "schedules.json"

@@ -28,6 +28,7 @@ class RecipeBook:
 
     @property
     def is_current(self) -> bool:
+        """Whether recipes were kept, and from the same inputs and the same code of metadag."""
         return bool(self._db and self._read(":stamp") == self._stamp)
 
     def _fetch(self, name: str) -> Any:
@@ -39,11 +40,12 @@ class RecipeBook:
         return task_id in self._read(":ids")
 
     def get(self, task_id: str) -> "Recipe | None":
+        """The task's kept recipe. None if it has none, as with a task of the user's own."""
         recipe: Recipe | None = self._read(task_id)
         return recipe and replace(recipe, spec=replace(recipe.spec, scope=self._read(":scope")))
 
     def keep(self, recipes: Mapping[str, "Recipe"], ids: frozenset[str]) -> None:
-        """`ids` are those of all groups and tasks, with or without a recipe."""
+        """Replaces the stored recipes. `ids` are those of all groups and tasks, with or without a recipe."""
         entries: dict[str, Any] = {":stamp": self._stamp, ":ids": ids}
         for id, recipe in recipes.items():
             entries[":scope"] = recipe.spec.scope
@@ -122,6 +124,7 @@ def all_tasks(dag: Any) -> list[Any]:
 
 
 def leave_unfinished(dag: Any, group: Any, book: RecipeBook, finish: Callable[[], None]) -> None:
+    """Has `finish` called as soon as anything needs one of the tasks that were left out of the DAG."""
     remainder = Remainder(book, finish)
 
     def when_loaded() -> None:

@@ -40,7 +40,10 @@ _OUTDATED = "The DAG's manifest is older than the dbt project. Run `dbt parse` a
 
 @contextmanager
 def open_task(spec: TaskSpec, stock: Any, context: Any, even_unselected: bool = False) -> Iterator[Run | None]:
-    """`stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task."""
+    """Opens the dbt project and the warehouse for a running task, and gives its Run.
+
+    `stock` is the operator that Cosmos would have run. Gives None if the run's conf does not select the task.
+    """
     request = read_request(context, spec.scope.shadowed_params)
     cosmos_private.run_interceptors(stock, context)
     with cosmos_private.profiles_file(stock.profile_config) as (profiles_file, secrets):

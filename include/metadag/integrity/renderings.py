@@ -29,11 +29,13 @@ class Rendering:
 
 
 def spec_of(task: Any) -> TaskSpec | None:
+    """The TaskSpec of one of metadag's tasks, mapped or not. None for any other task."""
     spec = airflow_private.argument_of(task, "spec")
     return spec if isinstance(spec, TaskSpec) else None
 
 
 def find_renderings(dag: Any) -> list[Rendering]:
+    """A Rendering for the DAG if it is a MetaDag, and one for each MetaTaskGroup in it."""
     by_scope: dict[int, list[tuple[Any, TaskSpec]]] = defaultdict(list)
     for task in dag.tasks:
         if (spec := spec_of(task)) and spec.step.action is not Action.WAIT:

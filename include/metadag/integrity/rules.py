@@ -14,6 +14,7 @@ _IGNORE = "or name it in metadag_ignore (`ignore=`) if that is meant"
 
 
 def unmapped_models(renderings: list[Rendering], dags: Iterable[Any], ignore: list[str]) -> Iterator[str]:
+    """Reports batched models that no mapped task builds, and Cosmos's own tasks that build one."""
     batched = {}
     for project, own in _by_project(renderings):
         for node in project.nodes.values():
@@ -32,6 +33,7 @@ def unmapped_models(renderings: list[Rendering], dags: Iterable[Any], ignore: li
 
 
 def idle_tests(renderings: list[Rendering], ignore: list[str]) -> Iterator[str]:
+    """Reports the data tests, freshness checks and unit tests that no task of any DAG runs."""
     for project, own in _by_project(renderings):
         tests = [(test.id, test.name, project.subjects(test)) for test in project.tests.values()]
         tests += [(unit.id, unit.name, project.in_order([unit.model])) for unit in project.unit_tests]
@@ -43,7 +45,10 @@ def idle_tests(renderings: list[Rendering], ignore: list[str]) -> Iterator[str]:
 
 
 def open_gates(renderings: list[Rendering]) -> Iterator[str]:
-    """Within each DAG. Between DAGs there are no edges, and the ledger holds the gate."""
+    """Reports tasks that can start although a test that their node waits on has not passed.
+
+    It looks within each DAG. Between DAGs there are no edges, and the ledger holds the gate.
+    """
     for rendering in renderings:
         dag, project = rendering.dag, rendering.project
         beside = [other for other in renderings if other.dag is dag and other.project.name == project.name]

@@ -12,6 +12,7 @@ from metadag.integrity.renderings import find_renderings
 
 
 def survey(folder: Path, checks: dict[str, Any] | None) -> dict[str, Any]:
+    """The folder's serialized DAGs by id, and its problems by check. With `checks` None, no rule is applied."""
     loaded, import_errors = airflow_private.parse_folder(folder)
     problems: dict[str, list[str]] = {"imports": [], "no_cycle": []}
     for file, error in sorted(import_errors.items()):

@@ -87,7 +87,7 @@ def checkpoint(history: History) -> Checkpoint:
 
 
 def read_checkpoint(kind: str, head: int, detail: str) -> History:
-    """Of either event. Raises ValueError if the detail is damaged."""
+    """The history that a checkpoint or a summary stores. Raises ValueError if the detail is damaged."""
     if kind == Summary.kind:
         summary = Summary.model_validate_json(detail)
         return History(head, **{**dict(summary), "days": DayRecords.of(summary.days)})
@@ -115,12 +115,12 @@ def _running_sums(steps: Iterable[int]) -> Any:
 
 
 def pack(text: str) -> str:
-    """Deflated, as Base64."""
+    """The text, deflated and in Base64."""
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
 def unpack(packed: str) -> str:
-    """Raises ValueError if it is not what `pack` gave."""
+    """The text that `pack` was given. Raises ValueError if this is not what `pack` gave."""
     try:
         return zlib.decompress(base64.b64decode(packed)).decode()
     except zlib.error as error:

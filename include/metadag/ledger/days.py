@@ -80,7 +80,7 @@ class DayRecords:
 
     @classmethod
     def of(cls, pieces: Iterable[Piece]) -> "DayRecords":
-        """From pieces that are sorted and disjoint."""
+        """The records of pieces that are sorted and disjoint."""
         records = cls()
         records._splice(slice(0, 0), list(pieces))
         return records
@@ -100,7 +100,7 @@ class DayRecords:
         return [self._piece(index) for index in range(len(self))[self.position(start, end)]]
 
     def position(self, start: int, end: int) -> slice:
-        """Where in the columns those pieces stand."""
+        """Where in the columns the pieces stand that have any time in the span."""
         return slice(bisect_right(self.ends, start), bisect_left(self.starts, end))
 
     def where(self, holds: Callable[[Condition], object]) -> Spans:

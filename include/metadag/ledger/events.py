@@ -52,6 +52,7 @@ class Verdict(Stored):
 
     @property
     def is_failure(self) -> bool:
+        """Whether the test failed, on some days or as a whole."""
         return self.whole or bool(self.failed)
 
 
@@ -85,6 +86,8 @@ class Began(Event):
 
 
 class BuiltBatch(Event):
+    """A batch has built these days of a batched model."""
+
     kind = "built"
     days: Days
     rows: Rows
@@ -118,6 +121,8 @@ class Changed(Event):
 
 
 class Tested(Event):
+    """Tests have run, with these verdicts by the id of each test."""
+
     kind = "tested"
     verdicts: dict[str, Verdict]
 
@@ -209,11 +214,12 @@ _OBJECT = TypeAdapter(dict[str, Any])
 
 
 def read_event(kind: str, detail: str) -> Event:
-    """Raises ValueError if the detail is damaged."""
+    """The event in one row of the ledger. Raises ValueError if the detail is damaged."""
     fields = _OBJECT.validate_json(detail)
     # Format 1 has one name for both kinds of build.
     return (BuiltBatch if kind == "built" and "days" in fields else KINDS.get(kind, Unknown)).model_validate(fields)
 
 
 def write_event(event: Event) -> str:
+    """The JSON for the ledger's `detail` column, with only the fields that were given."""
     return event.model_dump_json(exclude_unset=True)

@@ -13,11 +13,15 @@ _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
 
 
 def verdict(state: ProjectState, test: Assertion) -> Verdict | None:
+    """How the test last ended, as its first subject's history has it. None if it has never run."""
     return state.history(state.project.subjects(test)[0]).verdicts.get(test.id)
 
 
 def applies(state: ProjectState, test: Assertion) -> bool:
-    """Freshness is a fact about the present, so historical runs neither check nor heed it."""
+    """Whether this run runs the test and waits on it.
+
+    Freshness is a fact about the present, so historical runs neither check nor heed it.
+    """
     return test.id not in state.request.ignored_tests and not (test.is_freshness and state.request.historical)
 
 
@@ -28,6 +32,7 @@ def _holders(state: ProjectState, subject: Node) -> list[Node]:
 
 
 def showing(state: ProjectState, subject: Node) -> Seen:
+    """The writes that a test of the subject would see now: those of its origins, and of unbatched builds."""
     return {**state.shown(subject), **{node.key: state.history(node).last_write for node in _holders(state, subject)}}
 
 
@@ -50,6 +55,7 @@ def _is_redefined(test: Assertion, last: Verdict) -> bool:
 
 
 def untested(state: ProjectState, test: Assertion) -> Spans:
+    """The days that the test has yet to see: those written since it last ran, or all if any may have changed."""
     subjects, last = state.project.subjects(test), verdict(state, test)
     if last is None or _is_redefined(test, last):
         # Nothing will ever run the tests of a relation that is built elsewhere, so they cannot be waited for.

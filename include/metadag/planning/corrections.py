@@ -13,7 +13,10 @@ from metadag.project.nodes import Node
 
 
 def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
-    """The newest day with rows may be half loaded, so it is left missing."""
+    """The events that record, as built, the days with rows of a table that the ledger does not know.
+
+    The newest day with rows may be half loaded, so it is left missing.
+    """
     units = [unit for unit in counted_units(node.batching.calendar, rows) if Spans([unit[:2]]) & node.batching.range]
     if units:
         yield Adopted(rows=units)
@@ -27,7 +30,7 @@ def newest_rows(history: History) -> int | None:
 
 
 def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Event]:
-    """The built days whose rows are no longer as recorded; all of them if the table is gone."""
+    """The event that marks built days as lost where their rows are not as recorded; all if the table is gone."""
     days = Spans(
         (start, end)
         for start, end, day in history.days
@@ -38,7 +41,10 @@ def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Event]:
 
 
 def is_refreshing(request: Request, node: Node, history: History) -> bool:
-    """Once for each run that asks, however often its tasks are retried or cleared."""
+    """Whether this run has yet to begin a full refresh of the node.
+
+    That happens once for each run that asks, however often its tasks are retried or cleared.
+    """
     return request.conf.full_refresh and node.may_full_refresh and request.run not in history.refreshed_by
 
 
@@ -102,7 +108,7 @@ def other_days(node: Node, key: str, earlier: str) -> str:
 
 
 def reset(state: ProjectState, origin: Node, readers: Iterable[History]) -> Iterator[Event]:
-    """For a model whose record was deleted: its events go on after all that its readers have seen of the old one."""
+    """The event that restarts a deleted record, numbered after all that its readers have seen of the old one."""
     seen = [0]
     for history in readers:
         views = [history.baseline, history.announced_saw, history.build.saw if history.build else {}]

@@ -13,6 +13,8 @@ from metadag.project.nodes import Assertion, Node, Role
 
 @dataclass(frozen=True)
 class Hold:
+    """Days that the gate keeps from being built, with the cause."""
+
     days: Spans
     kind: Literal["blocked", "unbuilt", "unsettled"]
     """Behind a failed test; behind days that are not there; behind a test or a table that has only to run."""

@@ -19,6 +19,8 @@ MOST_BATCHES = 10_000
 
 @dataclass(frozen=True)
 class Plan:
+    """The batches of one model that a run is to build, and the holds on the days that it cannot build yet."""
+
     node: Node
     reasons: Mapping[str, Spans]
     """Why each day is to be built. No day has two reasons."""
@@ -33,10 +35,12 @@ class Plan:
 
 
 def batch_days(state: ProjectState, node: Node) -> int:
+    """The most days in one batch: the conf's `batch_days`, or else the model's `days_max`."""
     return state.request.conf.batch_days or node.batching.days_max
 
 
 def plan(state: ProjectState, node: Node) -> Plan:
+    """Finds the days of a batched model that the run needs, and cuts those that the gate allows into batches."""
     meta, due = node.batching, state.due(node)
     reasons: dict[str, Spans] = {}
     wanted = NO_DAYS
@@ -139,4 +143,5 @@ def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
 
 
 def counted_units(calendar: Calendar, rows: Mapping[int, int]) -> list[tuple[int, int, int]]:
+    """Row counts by the start of each day, as the ledger stores them: start, end and count, in order."""
     return [(start, calendar.shift(start, 1), count) for start, count in sorted(rows.items())]

@@ -55,9 +55,11 @@ class Conf(Block):
 
     @property
     def has_dates(self) -> bool:
+        """Whether it names the days to build. `as_of` does not."""
         return bool(self.date or self.start_date)
 
     def days(self, calendar: Calendar) -> Spans:
+        """The days that its dates name, if any. With only a `start_date`, they have no end."""
         if self.date:
             return Spans([self.date.unit(calendar)])
         if not self.start_date:
@@ -70,7 +72,10 @@ class Conf(Block):
 
 
 def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: bool = False) -> Conf:
-    """Keys that the DAG has `declared` as its own params, or that resemble none of ours, are the user's."""
+    """A run's conf, checked. Raises InputError with all of its problems.
+
+    Keys that the DAG has `declared` as its own params, or that resemble none of ours, are the user's.
+    """
     problems = []
     for key in sorted(typed.keys() - Conf.model_fields.keys() - set(declared)):
         if near := _OTHER_WORDS.get(key.strip().lower()) or near_miss(key, Conf.model_fields):
@@ -107,6 +112,8 @@ def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class Request:
+    """What one run was asked to do, and when: its conf, and what Airflow or the command line knows of it."""
+
     run: str
     asked_at: int
     """The run's today, unless the conf has as_of."""
@@ -125,9 +132,14 @@ class Request:
 
     @property
     def routine(self) -> bool:
+        """Whether the run builds whatever is due, being neither a backfill nor given dates."""
         return not (self.backfill or self.conf.has_dates)
 
     def now(self, calendar: Calendar) -> int:
+        """The instant that the run takes for the present: `as_of` or `asked_at`, and never after the real time.
+
+        For a backfill it is the real time.
+        """
         if self.backfill:
             return self.clock
         return min(calendar.instant(self.conf.as_of.value) if self.conf.as_of else self.asked_at, self.clock)

@@ -25,7 +25,7 @@ class ProjectState:
         self._shown: dict[str, Seen] = {}
 
     def history(self, node: Node) -> History:
-        """Raises KeyError if it was not loaded."""
+        """What the ledger knows of the node. Raises KeyError if that was not loaded."""
         return self._histories[node.id]
 
     def due(self, node: Node) -> Spans:
@@ -33,6 +33,7 @@ class ProjectState:
         return node.batching.range & Spans.between(MIN_TIME, self.due_end(node))
 
     def due_end(self, node: Node) -> int:
+        """The instant at which a batched model's due days end, by the run's today and its upstreams' due days."""
         if node.id not in self._due:
             for other in (*self.project.ancestors(node), node):
                 if other.role is Role.BATCHED and other.id not in self._due:
@@ -64,6 +65,7 @@ class ProjectState:
         return node.batching.ordered or (node.batching.may_be_ordered and reads_itself)
 
     def batched_origins(self, node: Node) -> list[Node]:
+        """The nearest batched models above the node: its origins, less the watched sources."""
         return [origin for origin in self.project.origins(node) if origin.role is Role.BATCHED]
 
     def batched_shown(self, node: Node) -> list[Node]:
@@ -75,10 +77,14 @@ class ProjectState:
         return self.history(node).days.where(lambda day: day.status == "built" and holds(day))
 
     def built(self, node: Node) -> Spans:
+        """The days that the ledger records as built, whether or not they are stale or tested."""
         return self.days(node, lambda _: True)
 
     def missing(self, node: Node) -> Spans:
-        """Whether due or not. A unit that is only partly built, after a change of grain or zone, counts."""
+        """The days in a batched model's range that are not built, whether due or not.
+
+        A unit that is only partly built, after a change of grain or zone, counts.
+        """
         return node.batching.calendar.widen(node.batching.range - self.built(node)) & node.batching.range
 
     def written(self, origin: Node, after: int, until: int | None = None) -> Spans:
@@ -174,11 +180,13 @@ class ProjectState:
         return any(seq > shown[key] for key, seq in self.visible(node).items())
 
     def exists(self, node: Node) -> bool:
+        """Whether the node can be read: it has been built, here or elsewhere, or it needs no building."""
         history = self.history(node) if node.is_built else None
         return not history or history.outside or bool(history.build or self.built(node))
 
 
 def oldest(views: Iterable[Seen]) -> Seen:
+    """For each upstream relation, the oldest write that any of these has seen."""
     merged: dict[str, int] = {}
     for seen in views:
         for key, seq in seen.items():
@@ -187,4 +195,5 @@ def oldest(views: Iterable[Seen]) -> Seen:
 
 
 def onwards(spans: Spans) -> Spans:
+    """All time from the start of the spans on. Empty if they are."""
     return Spans.between(spans.start, MAX_TIME) if spans else NO_DAYS

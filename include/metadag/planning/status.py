@@ -11,6 +11,8 @@ from metadag.project.nodes import Node, Role
 
 @dataclass(frozen=True)
 class Range:
+    """Consecutive days of one node that share a state, flags and cause."""
+
     span: Span
     state: str
     flags: tuple[str, ...]
@@ -18,15 +20,17 @@ class Range:
 
 
 def has_status(node: Node) -> bool:
+    """Whether the node always has days to show: it is batched, or has `meta.testing.days_max`."""
     return node.role is Role.BATCHED or node.testing.days_max is not None
 
 
 def failed_tests(state: ProjectState, node: Node) -> list[str]:
+    """The names of the node's tests whose failure still stands."""
     return [test.name for test in state.project.tests_of(node) if assertions.failed(state, test)]
 
 
 def is_on_calendar(state: ProjectState, node: Node) -> bool:
-    """A node without days of its own appears for as long as a test of it fails."""
+    """Whether the calendar shows the node. One without days of its own appears while a test of it fails."""
     return has_status(node) or bool(failed_tests(state, node))
 
 

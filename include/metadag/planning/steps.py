@@ -34,6 +34,8 @@ class Action(Enum):
 
 
 class Step(NamedTuple):
+    """One unit of a run's graph: an action on a node, or a single test."""
+
     action: Action
     node: str | None
     """dbt's unique id. None for a test without a parent."""
@@ -83,7 +85,10 @@ class _Ends(NamedTuple):
 
 
 class StepGraph:
-    """`before` maps each step to those that it waits for. `groups` are the nodes whose steps share a task group."""
+    """The steps of a run, and the edges between them.
+
+    `before` maps each step to those that it waits for. `groups` are the nodes whose steps share a task group.
+    """
 
     def __init__(self, project: Project, shape: Shape | None = None) -> None:
         self.project, self._shape = project, shape or Shape(project.nodes, project.tests)
@@ -113,10 +118,11 @@ class StepGraph:
         return frozenset(self._own_steps)
 
     def last_steps(self, node: str) -> list[Step]:
-        """Those after which the node is built and tested."""
+        """The steps after which the node is built and tested."""
         return self._ends[node].tested if node in self._ends else []
 
     def in_order(self) -> Iterable[Step]:
+        """Every step, each after those that it waits for."""
         return TopologicalSorter(self.before).static_order()
 
     def _add(self, step: Step, after: Iterable[Step] = ()) -> Step:
@@ -195,7 +201,10 @@ class StepGraph:
 
 
 def tests_run_by(project: Project, step: Step, tests_apart: Collection[str]) -> list[Assertion]:
-    """For a node's step, that is every test with no step of its own, even one that is newer than the graph."""
+    """The tests that the step runs.
+
+    For a node's step, that is every test with no step of its own, even one that is newer than the graph.
+    """
     if step.test:
         return [project.tests[step.test]]
     checks_freshness = step.action is Action.FRESHNESS

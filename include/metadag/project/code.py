@@ -43,12 +43,16 @@ class Code:
         self._own = f"macro.{raw.get('package_name')}."
 
     def digest(self, *settings: object) -> str:
+        """A short hash of its SQL or seed file, the macros of its own package that it calls, and the settings.
+
+        Indents and line breaks do not count, and neither does the text of its hooks.
+        """
         own = [sql for id, sql in sorted(self._macros.items()) if id.startswith(self._own)]
         text = " ".join([self.sql, self._seed, *own, *(json.dumps(value, sort_keys=True) for value in settings)])
         return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
 
     def full_digest(self, project_vars: Mapping[str, Any], *settings: object) -> str:
-        """Also of the packages' macros, and of the values of the vars that any of it names."""
+        """As `digest`, but also of other packages' macros, and of the values of the vars that any of it names."""
         macros = [" ".join(sql.split()) for _, sql in sorted(self._macros.items())]
         names = re.findall(r"""\bvar\(\s*\\?['"](\w+)""", " ".join([self.sql, *macros, json.dumps(settings)]))
         scopes = [project_vars, *(scope for _, scope in sorted(project_vars.items()) if isinstance(scope, Mapping))]
@@ -76,6 +80,7 @@ class Code:
         return any(re.search(_WRITE.replace("NAME", re.escape(self._name)), text, re.IGNORECASE) for text in texts)
 
     def uses_window(self) -> bool:
+        """Whether its SQL, hooks or macros read the batch's window, through a var or one of metadag's macros."""
         return any(_WINDOW.search(text) for text in (self.sql, self._hooks, *self._macros.values()))
 
     def skips_window_at_first(self) -> bool:

@@ -12,7 +12,7 @@ from metadag.user_input import near_miss
 
 
 class Project:
-    """Nodes in an order that puts parents first. It does not change once made."""
+    """A dbt project's nodes, parents first, with its tests and the gates that they make. It does not change."""
 
     def __init__(
         self,
@@ -51,20 +51,23 @@ class Project:
         self._place_gates()
 
     def in_order(self, ids: Iterable[str]) -> list[Node]:
+        """The nodes with these ids, each once, parents first."""
         return [self.nodes[id] for id in sorted(set(ids), key=self._position.__getitem__)]
 
     def parents(self, node: Node) -> list[Node]:
+        """The nodes that it reads directly, by `ref` or `source`."""
         return [self.nodes[id] for id in node.parents]
 
     def children(self, node: Node) -> list[Node]:
+        """The nodes that read it directly. Tests are not among them."""
         return self._children.get(node.id, [])
 
     def ancestors(self, node: Node, through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
-        """Parents first. The walk includes, but does not go past, nodes that `through` rejects."""
+        """The nodes above it, parents first. The walk includes, but does not go past, those that `through` rejects."""
         return self.ancestors_of([node], through)
 
     def ancestors_of(self, nodes: Iterable[Node], through: Callable[[Node], bool] = lambda _: True) -> list[Node]:
-        """Those of any of the nodes, in one walk."""
+        """The ancestors of any of the nodes, in one walk."""
         parents = [id for node in nodes for id in node.parents]
         return self.in_order(_reach(parents, lambda id: self.nodes[id].parents if through(self.nodes[id]) else ()))
 
@@ -78,7 +81,7 @@ class Project:
         return [view for view in below if view.role is Role.VIEW or view.is_materialized_view]
 
     def descendants(self, node: Node, through: Callable[[Node], bool]) -> list[Node]:
-        """Parents first. The walk includes, but does not go past, nodes that `through` rejects."""
+        """The nodes below it, parents first. The walk includes, but does not go past, those that `through` rejects."""
 
         def below(id: str) -> list[str]:
             return [child.id for child in self.children(self.nodes[id]) if id == node.id or through(self.nodes[id])]
@@ -103,7 +106,7 @@ class Project:
         return [node] if node.is_origin else self.origins(node)
 
     def calendar(self, node: Node) -> Calendar:
-        """Its own; else the one that its origins, or for a source its readers, have in common."""
+        """The node's calendar: its own, or the one that its origins, or for a source its readers, have in common."""
         if node.incrementality:
             return node.incrementality.calendar
         peers = [r for r in self.readers(node) if r.incrementality] if node.role is Role.SOURCE else self.origins(node)
@@ -117,6 +120,7 @@ class Project:
         return self._subjects[test.id]
 
     def tests_of(self, node: Node) -> list[Assertion]:
+        """The tests that count toward the node: those that have it among their `subjects`."""
         return self._tests_of.get(node.id, [])
 
     def tests_above(self, node: Node) -> list[Assertion]:
@@ -148,7 +152,7 @@ class Project:
         return frozenset(test.id for test in self.tests.values() if test.name in names)
 
     def problems_for(self, ids: Iterable[str]) -> list[Problem]:
-        """Those of these nodes and of what they read. A mistake elsewhere in the project cannot harm them."""
+        """The problems of these nodes and of what they read. A mistake elsewhere in the project cannot harm them."""
         names = {self.nodes[id].name for id in _reach(ids, lambda id: self.nodes[id].parents)}
         return [problem for problem in self.problems if problem.model in names]
 

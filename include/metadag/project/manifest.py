@@ -37,10 +37,13 @@ _NO_TESTING = Testing()
 
 
 class Readable(Protocol):
+    """A local path, or one of Airflow's paths in object storage."""
+
     def read_bytes(self) -> bytes: ...
 
 
 def load_manifest(path: Readable) -> Raw:
+    """The parsed manifest.json. Raises InputError if it is unreadable, no manifest, or from too old a dbt."""
     try:
         manifest = json.loads(path.read_bytes())
     except OSError as error:
@@ -62,7 +65,7 @@ def read_project(
     project_vars: Mapping[str, Any] = {},
     former_name: str = "",
 ) -> Project:
-    """Problems are collected on the project, not raised.
+    """The Project that a manifest describes. Problems are collected on it, not raised.
 
     Ledger keys leave out `home_database`, the ledger's own, so that a copy of the database keeps its record.
     Without `to_run`, it leaves out what only a running task needs and is slow to find: the digests of code.

@@ -52,6 +52,8 @@ Switch = Annotated[bool, BeforeValidator(read_word)]
 
 
 class Block(BaseModel):
+    """A mapping that a user typed, such as a block of meta or a run's conf. A blank value counts as absent."""
+
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -92,6 +94,7 @@ class Incrementality(Block):
 
     @cached_property
     def calendar(self) -> Calendar:
+        """Cuts time by the model's `grain` and `timezone`."""
         return Calendar(self.grain, self.timezone)
 
     @property
@@ -106,6 +109,7 @@ class Incrementality(Block):
 
     @cached_property
     def range(self) -> Spans:
+        """The days that the model may hold: from `start_date` through `end_date`, or without end."""
         end = self.end_date.unit(self.calendar)[1] if self.end_date else MAX_TIME
         return Spans.between(self.start_date.unit(self.calendar)[0], end)
 
@@ -172,7 +176,7 @@ def read_block(kind: type[B], path: str, typed: Mapping[str, Any], report: Repor
 
 
 def report_near_misses(kind: type[Block], path: str, typed: Mapping[str, Any], report: Report) -> set[str]:
-    """Returns the keys that were meant."""
+    """Reports each unknown key that resembles one of the block's. Returns the keys that were meant."""
     meant = set()
     for key in sorted(typed.keys() - kind.model_fields.keys()):
         other = _OTHER_WORDS.get(str(key).strip().lower())

@@ -25,6 +25,8 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Relation:
+    """Where a node's table or view is in the warehouse."""
+
     database: str | None
     schema: str
     identifier: str
@@ -34,6 +36,8 @@ class Relation:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A dbt model, seed, snapshot or source, with what its config, meta and SQL mean to metadag."""
+
     id: str
     name: str
     resource: str
@@ -71,11 +75,13 @@ class Node:
 
     @property
     def batching(self) -> Incrementality:
+        """`incrementality`, for a node that is known to be batched."""
         assert self.incrementality, f"{self.name} is not batched"
         return self.incrementality
 
     @property
     def table(self) -> Relation:
+        """`relation`, for a node that is known to have one. It may be a view."""
         assert self.relation, f"{self.name} has no relation"
         return self.relation
 
@@ -91,10 +97,12 @@ class Node:
 
     @property
     def is_built(self) -> bool:
+        """Whether dbt builds a relation for it, as for all but sources and ephemeral models."""
         return self.role in (Role.BATCHED, Role.STORED, Role.VIEW)
 
     @property
     def is_live(self) -> bool:
+        """Whether it shows its upstreams' writes at once, being a view or an ephemeral model."""
         return self.role in (Role.VIEW, Role.EPHEMERAL)
 
 
@@ -134,11 +142,14 @@ class Assertion:
 
     @property
     def is_freshness(self) -> bool:
+        """Whether it is a source's freshness check or the test `metadag.data_freshness`."""
         return self.kind in (Kind.DATA_FRESHNESS, Kind.SOURCE_FRESHNESS)
 
 
 @dataclass(frozen=True)
 class UnitTest:
+    """A dbt unit test. `model` is a unique id, and `reads_this` says that one of its inputs is `this`."""
+
     id: str
     name: str
     model: str

@@ -11,6 +11,8 @@ Level = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or warning about a node or the project, with the file to mend. docs/checks.md lists the codes."""
+
     level: Level
     code: str
     model: str
@@ -28,6 +30,7 @@ class Report(Protocol):
 
 
 def raise_errors(problems: Iterable[Problem]) -> None:
+    """Raises one InputError that lists all the errors, if there are any. Warnings are left out."""
     errors = [f"- {problem}" for problem in problems if problem.level == "error"]
     if errors:
         raise InputError("\n".join([f"The dbt project has {len(errors)} error(s):", *errors]))

@@ -17,11 +17,12 @@ Raw = Mapping[str, Any]
 
 
 def meta_of(raw: Raw) -> Raw:
+    """The meta of a manifest entry: that of its config, over its own, over its source's."""
     return {**(raw.get("source_meta") or {}), **(raw.get("meta") or {}), **(raw["config"].get("meta") or {})}
 
 
 def check_names(relation: Relation, adapter: str | None, report: Report) -> None:
-    """dbt counts a name's letters, and the warehouse its bytes."""
+    """Reports a schema or alias that the warehouse would cut short: dbt counts its letters, not its bytes."""
     most = dialect_of(adapter).most_name_bytes
     for key, name in (("schema", relation.schema), ("alias", relation.identifier)):
         if most and len(name.encode()) > most:
@@ -33,6 +34,7 @@ def check_names(relation: Relation, adapter: str | None, report: Report) -> None
 
 
 def check_parallel(block: Incrementality, strategy: str, adapter: str | None, report: Report) -> None:
+    """Reports a `max_active_batches` above 1 that has no effect, or is not known to be safe on the warehouse."""
     if block.max_active_batches == 1:
         return
     if block.ordered:
@@ -47,6 +49,7 @@ def check_parallel(block: Incrementality, strategy: str, adapter: str | None, re
 
 
 def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, report: Report) -> None:
+    """Reports a node's mistakes that need the whole project: in its window, tests, schedule and parents."""
     if node.microbatch:
         for parent in project.parents(node):
             if not raws[parent.id]["config"].get("event_time") and parent.resource not in ("seed", "snapshot"):
@@ -98,7 +101,7 @@ def _is_deprecated(raw: Raw) -> bool:
 
 
 def revisit_date(raw: Raw) -> date | None:
-    """A value that is no date is the project's own use of the key."""
+    """The date in `meta.revisit_after`, or None. A value that is no date is the project's own use of the key."""
     try:
         return read_moment(meta_of(raw)["revisit_after"]).value.date()
     except (KeyError, ValueError):
@@ -106,6 +109,7 @@ def revisit_date(raw: Raw) -> date | None:
 
 
 def overdue(project: Project, today: date) -> Iterator[Problem]:
+    """A warning for each node whose `meta.revisit_after` has passed."""
     for node in project.nodes.values():
         if (day := node.revisit_after) and day < today:
             message = f"meta.revisit_after ({day}) has passed. Review the model, then move or remove the date."
@@ -113,6 +117,7 @@ def overdue(project: Project, today: date) -> Iterator[Problem]:
 
 
 def shadowed_vars(project: Project, project_vars: Raw) -> Iterator[Problem]:
+    """A warning for each var in dbt_project.yml whose name is also read as a batch's window."""
     scoped = project_vars.get(project.name)
     for name in ("date", "start_date", "days_max"):
         if name in project_vars or (isinstance(scoped, Mapping) and name in scoped):

@@ -17,6 +17,7 @@ PRESETS = {
 
 
 def read_schedule(typed: object) -> str:
+    """A preset or a cron string of five fields, in lower case. Else raises ValueError with the mend."""
     text = " ".join(str(typed).lower().split())
     if text in PRESETS or (text.count(" ") == 4 and re.fullmatch(r"[\w */,#?-]+", text) and croniter.is_valid(text)):
         return text

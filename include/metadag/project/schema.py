@@ -62,6 +62,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def meta_schema() -> dict[str, Any]:
+    """The content of docs/meta.schema.json, made from the classes that read meta."""
     _, generated = models_json_schema(
         [(ModelMeta, "validation"), (SourceMeta, "validation")], schema_generator=_Generator
     )

@@ -18,6 +18,8 @@ _REPEATABLE = "Use incremental_strategy: replace_window, or merge or delete+inse
 
 @dataclass(frozen=True)
 class Strategy:
+    """A model's `incremental_strategy`, with the config that decides which rows and columns it replaces."""
+
     name: str = ""
     keys: tuple[str, ...] = ()
     """The SQL of each part of the unique_key by which it replaces rows. Empty if it replaces whole days."""
@@ -30,6 +32,7 @@ class Strategy:
     """Its batches have to run oldest first, although a rebuilt day need not affect later ones."""
 
     def has_key(self, column: str) -> bool:
+        """Whether the column is part of the unique_key by which it replaces rows."""
         return any(is_same_column(key, column) for key in self.keys)
 
     def updates(self, column: str) -> bool:
@@ -39,7 +42,7 @@ class Strategy:
 
 
 def is_same_column(one: str, other: str) -> bool:
-    """A name without quotes stands for its lower case."""
+    """Whether two names mean one column. A name without quotes stands for its lower case."""
     return len({name[1:-1] if name.startswith(('"', "`")) else name.lower() for name in (one, other)}) == 1
 
 
@@ -64,7 +67,10 @@ def _names(typed: Any) -> tuple[str, ...]:
 
 
 def check_repeatable(config: Raw, strategy: Strategy, adapter: str | None, report: Report) -> None:
-    """A batch may run twice, since a crash can fall between the data and its record. It must spare other days."""
+    """Reports config under which a batch could double its rows or harm other days.
+
+    A batch may run twice, since a crash can fall between the data and its record. It must spare other days.
+    """
     typo, name = "", strategy.name
     if config.get("strategy") and not config.get("incremental_strategy"):
         typo = f"dbt ignores `strategy: {config['strategy']}` on a model; the key is incremental_strategy. "

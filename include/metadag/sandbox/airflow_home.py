@@ -24,6 +24,7 @@ def environment(home: Path) -> dict[str, str]:
 
 
 def migrate(env: Mapping[str, str]) -> None:
+    """Creates Airflow's tables in the database that this environment names."""
     command = [sys.executable, "-m", "airflow", "db", "migrate"]
     done = subprocess.run(command, env=env, cwd=env["AIRFLOW_HOME"], capture_output=True, text=True)
     if done.returncode:

@@ -27,6 +27,7 @@ _PARSE_TIMEOUT = 300
 
 @contextmanager
 def examples_in_airflow(port: int | None) -> Iterator[Airflow]:
+    """Runs a private Postgres with the examples' raw data, and an Airflow with their DAGs, until the block ends."""
     if not (binaries := find_binaries()):
         raise InputError("Postgres's server binaries are missing. Install Postgres, or run `make airflow`.")
     with ExitStack() as stack:

@@ -24,6 +24,7 @@ def find_binaries() -> Path | None:
 
 
 def free_port() -> int:
+    """A TCP port on loopback that is unused just now. Nothing reserves it."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
@@ -31,6 +32,8 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class Postgres:
+    """A private server: the folder of its programs, the folder of its data and log, and how to log in."""
+
     binaries: Path
     home: Path
     port: int
@@ -49,6 +52,7 @@ class Postgres:
         }
 
     def start(self) -> None:
+        """Starts the server, and waits until it takes connections."""
         options = f"-p {self.port} -c listen_addresses={self.host} -c unix_socket_directories='' -c fsync=off"
         self.call("pg_ctl", "start", "-w", "-D", "data", "-l", "server.log", "-o", options)
 
@@ -57,6 +61,7 @@ class Postgres:
         self.call("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
 
     def call(self, program: str, *arguments: str) -> None:
+        """Runs one of Postgres's programs in the server's folder. Raises WarehouseError if it fails."""
         done = subprocess.run(
             [self.binaries / program, *arguments], cwd=self.home, user=_account(), capture_output=True, text=True
         )
@@ -71,6 +76,7 @@ def _account() -> str | None:
 
 @contextmanager
 def private_postgres(binaries: Path) -> Iterator[Postgres]:
+    """Runs a new server in a temporary folder. When the block ends, it is stopped and its data deleted."""
     with tempfile.TemporaryDirectory(prefix="metadag-postgres-") as folder:
         server = Postgres(binaries, Path(folder), free_port(), secrets.token_hex(12))
         (server.home / "password").write_text(server.password)

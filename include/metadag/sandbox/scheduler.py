@@ -23,13 +23,15 @@ _START_TIMEOUT = 180
 
 @dataclass(frozen=True)
 class Airflow:
+    """A running private Airflow: its address, home folder and environment, and each user's password."""
+
     url: str
     home: Path
     env: Mapping[str, str]
     passwords: Mapping[str, str]
 
     def client(self, user: str = "admin") -> httpx.Client:
-        """Logged in, with the REST API as its base."""
+        """An HTTP client that is logged in as the user, with the REST API as its base."""
         login = {"username": user, "password": self.passwords[user]}
         token = httpx.post(f"{self.url}/auth/token", json=login, timeout=60, trust_env=False).json()["access_token"]
         headers = {"Authorization": f"Bearer {token}"}
@@ -40,7 +42,10 @@ class Airflow:
 def local_airflow(
     home: Path, settings: Mapping[str, str] = {}, port: int | None = None, users: Sequence[str] = ("admin:admin",)
 ) -> Iterator[Airflow]:
-    """`settings` are environment variables; `users` are `name:role`. DAG files go in `home / "dags"`."""
+    """Runs Airflow's API server, DAG processor and scheduler on loopback until the block ends.
+
+    `settings` are environment variables; `users` are `name:role`. DAG files go in `home / "dags"`.
+    """
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     (home / "dags").mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ may_read_dag = requires_access_dag("GET")
 
 
 def published_dags(user: Any) -> list[str]:
-    """Those that the user may read."""
+    """The ids of the DAGs that have published days and that the user may read."""
     has_published = select(XComModel.key).where(XComModel.key == XCOM_KEY, XComModel.dag_id == DagModel.dag_id)
     with create_session() as session:
         found = set(session.scalars(select(DagModel.dag_id).where(~DagModel.is_stale, has_published.exists())))
@@ -27,12 +27,16 @@ def published_dags(user: Any) -> list[str]:
 
 
 def is_paused(dag_id: str) -> bool:
+    """Whether the DAG is paused. False for one that Airflow does not know."""
     with create_session() as session:
         return bool(session.scalar(select(DagModel.is_paused).where(DagModel.dag_id == dag_id)))
 
 
 def published_days(dag_id: str) -> list[tuple[str, Any]]:
-    """Each task's models. A task that the DAG's latest run lacks has been removed, and its models with it."""
+    """The models that each of the DAG's tasks has published, with the task's id.
+
+    A task that the DAG's latest run lacks has been removed, and its models with it.
+    """
     latest_run = select(DagRun.run_id).where(DagRun.dag_id == dag_id).order_by(DagRun.id.desc()).limit(1)
     current = select(TaskInstance.task_id).filter_by(dag_id=dag_id, run_id=latest_run.scalar_subquery())
     published = select(XComModel.task_id, XComModel.value["models"]).filter_by(key=XCOM_KEY, dag_id=dag_id)
@@ -42,7 +46,7 @@ def published_days(dag_id: str) -> list[tuple[str, Any]]:
 
 
 def published_builds(dag_id: str, task_id: str) -> dict[str, str]:
-    """By model, as the task last published them."""
+    """The packed record of each model's builds, by its id, as the task last published it."""
     place = {"key": XCOM_KEY, "dag_id": dag_id, "task_id": task_id}
     published = select(XComModel.value["builds"]).filter_by(**place).order_by(XComModel.timestamp)
     with create_session() as session:

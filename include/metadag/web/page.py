@@ -11,7 +11,7 @@ _SCRIPTS = ("days.js", "grid.js", "panel.js", "app.js")
 
 
 def render(data: dict[str, Any] | None = None) -> str:
-    """With data the page stands alone. Without, it asks the Airflow that serves it."""
+    """The page's HTML. With data it stands alone. Without, it asks the Airflow that serves it."""
     style, script = _read("page.css"), "\n".join(map(_read, _SCRIPTS))
     # The browser refuses any other script or style, and any address outside Airflow.
     policy = (

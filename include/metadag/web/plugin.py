@@ -21,6 +21,8 @@ class _Routes:
 
 
 class CalendarPlugin(AirflowPlugin):  # type: ignore[misc]
+    """Serves the calendar at /metadag, and adds it as "Days" to Airflow's menu and to each DAG's page."""
+
     name = "metadag"
     fastapi_apps: ClassVar = [{"name": "metadag", "app": _Routes(), "url_prefix": "/metadag"}]
     # The addresses are relative, so that they hold where Airflow is served under a path.

@@ -14,11 +14,13 @@ _READER = [Depends(airflow.may_read_dag)]
 
 @app.get("/")
 def page() -> HTMLResponse:
+    """The calendar without data, which it then fetches from the other routes."""
     return HTMLResponse(render())
 
 
 @app.get("/dags")
 def dags(user: Annotated[Any, Depends(airflow.get_user)]) -> list[str]:
+    """The ids of the DAGs that have a calendar and that the user may read."""
     return airflow.published_dags(user)
 
 
@@ -35,6 +37,7 @@ def days(dag_id: str) -> JSONResponse:
 
 @app.get("/dags/{dag_id}/builds", dependencies=_READER)
 def builds(dag_id: str, task: str, model: str) -> str:
+    """When each day of a model was built, by which run and with how many rows, packed as the task published it."""
     if packed := airflow.published_builds(dag_id, task).get(model):
         return packed
     raise HTTPException(404, "A newer run has replaced this. Refresh the calendar.")
