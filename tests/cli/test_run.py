@@ -69,6 +69,17 @@ def test_a_model_may_have_a_name_in_any_alphabet(step_lab):
     assert step_lab.rows("продажи") == step_lab.source_rows
 
 
+def test_the_summary_speaks_only_of_selected_tasks_and_the_json_of_all(step_lab):
+    step_lab.model("broken", "select 1 / 0 as n")
+    step_lab.model("behind", f"select * from {ref('broken')}")
+    step_lab.model("other_child", f"select * from {ref('broken')}")
+    step_lab.model("other", "select 1 as n")
+    command = ("run", "--select", "broken behind")
+    summary = metadag(step_lab.folder, *command).stdout
+    assert "behind a failure: behind" in summary and "0 task(s) succeeded" in summary and "other" not in summary
+    assert len(json.loads(metadag(step_lab.folder, *command, "--json").stdout)["tasks"]) == 4
+
+
 def test_a_node_with_cosmoss_own_arguments_gets_them(step_lab):
     own = {"cosmos": {"operator_kwargs": {"vars": {"n": "{{ 6 * 7 }}"}}}}
     step_lab.model("own", "select {{ var('n', 0) }} as n", meta=own)

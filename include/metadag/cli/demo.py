@@ -28,6 +28,7 @@ def bundled_projects() -> Path:
 
 
 def run_demo(use_duckdb: bool, verbose: bool) -> int:
+    """Loads the example, runs its DAG in a private Airflow and shows the result. Returns the exit code."""
     say = show.console().print
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metadag-demo-")))

@@ -61,9 +61,9 @@ def run(
         print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
         raise
     if as_json:
-        print(json.dumps({key: [asdict(entry) for entry in entries] for key, entries in ended._asdict().items()}))
+        print(json.dumps({"tasks": list(map(asdict, ended.tasks)), "left_out": list(map(asdict, ended.left_out))}))
     else:
-        show.tasks(ended.tasks, ended.left_out)
+        show.tasks(ended.selected_tasks, ended.left_out)
     raise typer.Exit(int(ended.has_failed))
 
 
@@ -198,6 +198,7 @@ def _one_flag_per_selector(arguments: list[str]) -> Iterator[str]:
 
 
 def main() -> None:
+    """The `metadag` command."""
     # dbt's and Airflow's imports make millions of objects that stay alive. Walking them takes seconds, most at exit.
     gc.set_threshold(100_000, 20, 100)
     atexit.register(gc.freeze)

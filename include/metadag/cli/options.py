@@ -38,6 +38,7 @@ FullRefresh = Annotated[bool, Option("--full-refresh", help="Recreate the tables
 
 
 def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None) -> "Settings":
+    """From the flags that name a project. Profiles are looked for where dbt looks."""
     from metadag.cli.typed_yaml import read_vars
     from metadag.sandbox.telemetry import TELEMETRY_OFF
     from metadag.warehouse.session import Settings
@@ -71,6 +72,7 @@ def terminal() -> TextIO:
 
 
 def request(conf: dict[str, Any]) -> "Request":
+    """A run that starts now, with the flags as its conf. Raises InputError in the flags' own names."""
     from metadag.planning.request import Request, read_conf
 
     now = int(time.time())

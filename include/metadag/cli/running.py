@@ -10,12 +10,23 @@ from metadag.cli import options, show
 from metadag.cli.progress import Watcher
 from metadag.execution.selection import LeftOut, left_out, selection
 from metadag.local.runner import LocalRunner, TaskEnd
+from metadag.planning.steps import StepGraph, is_selected
+from metadag.planning.task_ids import task_ids
 from metadag.warehouse.session import Settings
 
 
 class Ended(NamedTuple):
+    """How a run ended."""
+
     tasks: list[TaskEnd]
     left_out: list[LeftOut]
+    unselected: frozenset[str]
+    """The ids of the tasks that `--select` leaves with nothing to do."""
+
+    @property
+    def selected_tasks(self) -> list[TaskEnd]:
+        """Those worth telling a person about."""
+        return [task for task in self.tasks if task.task not in self.unselected or task.state == "failed"]
 
     @property
     def has_failed(self) -> bool:
@@ -35,17 +46,19 @@ def run(
             for problem in project.problems_for(selected):
                 watcher.warn(str(problem))
             watcher.warn_of(unmet := left_out(session, request, selected))
+            ids = task_ids(StepGraph(project)) if request.conf.select else {}
+            unselected = frozenset(id for step, id in ids.items() if not is_selected(project, step, selected))
             # Only Cosmos and Airflow can say what their arguments and templates mean.
             if special := [node.name for node in project.in_order(selected & project.with_cosmos_arguments)]:
                 watcher.warn(f"The meta.cosmos of {special[0]} changes how dbt runs, so this run starts an Airflow.")
             if not (in_airflow or special):
                 with watcher.watching():
                     runner = LocalRunner(session, request, selected, threads or session.target["threads"], watcher)
-                    return Ended(runner.run(), unmet)
+                    return Ended(runner.run(), unmet, unselected)
             from metadag.cli.in_airflow import Deployment
 
             deployment = Deployment(session, request, selected)
-        return Ended(deployment.run(conf, watcher, verbose), unmet)
+        return Ended(deployment.run(conf, watcher, verbose), unmet, unselected)
 
 
 @contextmanager

@@ -23,10 +23,12 @@ _MOST_NAMES = 12
 
 
 def console(file: TextIO | None = None) -> Console:
+    """One that prints users' text as it is."""
     return Console(file=file, markup=False, highlight=False, emoji=False)
 
 
 def table(*headings: str) -> Table:
+    """An empty table whose long cells wrap."""
     made = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in headings:
         made.add_column(heading, overflow="fold")
@@ -50,11 +52,13 @@ def _print_table(rows: Table) -> None:
 
 
 def left_out(parts: Iterable[LeftOut], file: TextIO | None = None) -> None:
+    """Prints the parts of a request that the run does not build."""
     for line in describe(parts):
         console(file).print(line, style="yellow", soft_wrap=True)
 
 
 def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
+    """Prints the batches and held days of `reports.plan`."""
     rows = table("Model", "Days", "Reason", "Why")
     for model in report["models"]:
         for batch in model["batches"]:
@@ -69,6 +73,7 @@ def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
 
 
 def status(report: dict[str, Any]) -> None:
+    """Prints `reports.status`: a strip for each model, and the days that need attention."""
     _days(report)
     for failure in report["other_failures"]:
         console().print(_styled("failed") + f": the test {failure['test']} on {failure['model']}.", soft_wrap=True)
@@ -94,6 +99,7 @@ def _days(report: dict[str, Any]) -> None:
 
 
 def problems(project: Project, found: list[Problem]) -> None:
+    """Prints what `metadag check` found."""
     for problem in found:
         console().print(_styled(problem.level) + f": {problem}", soft_wrap=True)
     levels = Counter(problem.level for problem in found)
@@ -102,6 +108,7 @@ def problems(project: Project, found: list[Problem]) -> None:
 
 
 def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
+    """Prints the summary of a run, with each cause of failure once."""
     out, states = console(), Counter(task.state for task in finished)
     by_cause: dict[str, list[str]] = {}
     for task in finished:

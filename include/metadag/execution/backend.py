@@ -19,12 +19,16 @@ from metadag.warehouse.tables import Tables
 
 
 class Record(Protocol):
+    """The ledger. `warehouse.ledger.Ledger` explains the methods."""
+
     def forget(self) -> None: ...
     def read(self, keys: Iterable[str]) -> dict[str, History]: ...
     def append(self, key: str, events: list[Event], stamp: Stamp) -> None: ...
 
 
 class Rows(Protocol):
+    """Looking at the models' tables. `warehouse.tables.Tables` explains the methods."""
+
     def forget(self) -> None: ...
     def kinds(self, nodes: list[Node]) -> list[str | None]: ...
     def count_rows(self, node: Node, days: Spans = ...) -> dict[int, int]: ...
@@ -34,6 +38,8 @@ class Rows(Protocol):
 
 
 class Builder(Protocol):
+    """Running nodes with dbt. `warehouse.runner.Runner` explains the methods."""
+
     def build(self, node: Node, full_refresh: bool = ...) -> str: ...
     def build_batch(
         self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
@@ -43,6 +49,8 @@ class Builder(Protocol):
 
 
 class Lock(Protocol):
+    """Holds locks on relations for the length of a block."""
+
     def __call__(
         self, exclusive: Iterable[str], shared: Iterable[str], joint: Mapping[str, str] = ..., /
     ) -> AbstractContextManager[None]: ...
@@ -50,6 +58,8 @@ class Lock(Protocol):
 
 @dataclass(frozen=True)
 class Backend:
+    """All that a step does to the outside. Tests of the planning put one in memory in its place."""
+
     ledger: Record
     tables: Rows
     dbt: Builder
@@ -57,5 +67,6 @@ class Backend:
 
 
 def connect(session: Session, options: Options) -> Backend:
+    """The session's warehouse. Raises WarehouseError if it cannot be reached."""
     session.connect()
     return Backend(Ledger(session), Tables(session), Runner(session, options), partial(locked, session))

@@ -30,5 +30,6 @@ def raise_if_blocked(request: Request, node: Node, held: list[gate.Hold]) -> Non
 
 
 def describe(node: Node, hold: gate.Hold) -> str:
+    """A sentence that says which days are held, and why."""
     days = f" {node.batching.calendar.describe(hold.days)}" if node.role is Role.BATCHED else ""
     return f"{node.name}{days} is {'blocked' if hold.kind == 'blocked' else 'waiting'}: {hold.cause}."

@@ -15,6 +15,7 @@ def _days(calendar: Calendar, span: Span) -> dict[str, str]:
 
 
 def plan(run: Run) -> dict[str, Any]:
+    """For each selected model, the batches that a run would build and the days that it would hold."""
     models = []
     for planned in Preview(run).plans():
         calendar = planned.node.batching.calendar
@@ -29,6 +30,7 @@ def plan(run: Run) -> dict[str, Any]:
 
 
 def status(run: Run) -> dict[str, Any]:
+    """For each selected model, its due days as ranges of one state."""
     state, models = Preview(run).state(), []
     for node in filter(states.has_status, run.project.in_order(run.selected)):
         calendar = run.project.calendar(node)

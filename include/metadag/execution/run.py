@@ -181,9 +181,11 @@ class Run:
         return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:
+        """Whether the node has no relation in the warehouse."""
         return self.backend.tables.kinds([node])[0] is None
 
 
 def open_run(session: Session, request: Request, rendered: Iterable[str], options: Options | None = None) -> Run:
+    """Connects, and resolves what the request selects among the `rendered` nodes."""
     selected = selection(session, request, rendered)
     return Run(session.project, connect(session, options or Options()), request, selected)

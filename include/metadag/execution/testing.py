@@ -160,6 +160,7 @@ def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Span
 
 
 def run_unit_tests(run: Run, node: Node) -> None:
+    """Runs the node's unit tests, and raises if any fails."""
     tests = [
         test for test in run.project.unit_tests if test.model == node.id and test.id not in run.request.ignored_tests
     ]

@@ -33,9 +33,14 @@ class TaskEnd:
 class Watcher(Protocol):
     """Follows a run. Steps that have nothing to do are not reported."""
 
-    def began(self, job: Job) -> None: ...
-    def ended(self, job: Job, result: Result) -> None: ...
-    def tick(self) -> None: ...
+    def began(self, job: Job) -> None:
+        """A worker has taken the job."""
+
+    def ended(self, job: Job, result: Result) -> None:
+        """The job is over, well or badly."""
+
+    def tick(self) -> None:
+        """Called several times a second while jobs run."""
 
 
 class LocalRunner:

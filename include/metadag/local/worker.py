@@ -31,6 +31,8 @@ class Job(NamedTuple):
 
 
 class Result(NamedTuple):
+    """How a job ended."""
+
     batches: list[Batch]
     error: MetadagError | None = None
 

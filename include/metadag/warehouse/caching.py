@@ -14,10 +14,12 @@ _KEPT_SECONDS = 3 * 24 * 3600
 
 
 def digest(*parts: object) -> str:
+    """A short text that differs whenever the parts do."""
     return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def cache_folder(*identity: object) -> Path:
+    """A folder in the worker's cache that belongs to this identity alone."""
     root = user_cache_path("metadag")
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = root / digest(*identity)
@@ -44,6 +46,7 @@ def source_stamp(package: str) -> list[list[int]]:
 
 
 def write_whole(path: Path, data: bytes) -> None:
+    """Writes so that a reader sees all of the content or none."""
     draft = path.with_suffix(f".{os.getpid()}.draft")
     draft.write_bytes(data)
     draft.replace(path)

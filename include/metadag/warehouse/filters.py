@@ -23,6 +23,7 @@ class Columns(NamedTuple):
 
 
 def columns_of(session: Session, node: Node) -> Columns:
+    """Raises InputError if the relation lacks testing.date_column."""
     tables, name = Tables(session), node.testing.date_column or node.date_column
     tested = tables.column(node, name, "testing.date_column")
     written = session.project.day_column(node)
@@ -35,6 +36,8 @@ def columns_of(session: Session, node: Node) -> Columns:
 
 @dataclass(frozen=True)
 class WindowFilter:
+    """A test's `where` for some days."""
+
     sql: str
     column: TimeColumn
     """The column by which a failure is pinned to days."""

@@ -54,6 +54,7 @@ class Options:
 
 
 def window_vars(calendar: Calendar, window: Span) -> dict[str, Any]:
+    """The dbt vars that tell the macros their window."""
     start, end = map(calendar.local, window)
     last = calendar.local(window[1] - 1)
     bounds = [at.isoformat(" ") if calendar.grain == "hour" else at.date().isoformat() for at in (start, end)]
@@ -65,6 +66,8 @@ def window_vars(calendar: Calendar, window: Span) -> dict[str, Any]:
 
 
 class Runner:
+    """Builds and tests nodes through dbt."""
+
     def __init__(self, session: Session, options: Options) -> None:
         self._session, self._options = session, options
         self._schemas: set[tuple[str | None, str]] = set()

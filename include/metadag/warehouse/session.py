@@ -37,6 +37,8 @@ _PACKAGE_FILES = ("packages.yml", "dependencies.yml", "package-lock.yml")
 
 @dataclass(frozen=True)
 class Settings:
+    """Which project to open, and how dbt is to read it."""
+
     project_dir: Path
     profiles_dir: Path
     profile: str | None = None
@@ -63,6 +65,7 @@ class Settings:
 
 @contextmanager
 def open_session(settings: Settings) -> Iterator["Session"]:
+    """Starts dbt and parses the project, without connecting. Raises InputError if dbt cannot load it."""
     if not (settings.project_dir / "dbt_project.yml").is_file():
         raise InputError(f"There is no dbt_project.yml in {settings.project_dir}. Give the dbt project's folder.")
     if is_on(settings.dbt_variable("DEFER")):
@@ -233,6 +236,7 @@ class Session:
             self.dbt.disconnect()
 
     def connect(self) -> None:
+        """Raises WarehouseError, with what to check, if the warehouse cannot be reached."""
         try:
             self.query(self.dialect.session_setup or "select 1")
         except WarehouseError as error:

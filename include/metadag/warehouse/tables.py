@@ -19,6 +19,8 @@ OVERLAP = timedelta(days=1)
 
 
 class Tables:
+    """Looks at the nodes' relations and rows."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -27,6 +29,7 @@ class Tables:
         self._session.forget()
 
     def kinds(self, nodes: list[Node]) -> list[str | None]:
+        """For each node `table`, `view` or the like, or None if its relation does not exist."""
         return self._session.kinds([node.table for node in nodes])
 
     def column(self, node: Node, name: str, key: str = "incrementality.date_column") -> TimeColumn:
@@ -65,6 +68,7 @@ class Tables:
         return counts
 
     def has_rows(self, node: Node, days: Spans | None = None) -> bool:
+        """Whether the node's table has any row, in these days if they are given."""
         within = "1 = 1" if days is None else self.column(node, node.date_column).within(days & REAL_DAYS)
         try:
             return bool(self._session.query(f"select 1 from {node.table.sql} where {within} limit 1"))

@@ -14,7 +14,10 @@ Rows = list[list[Any]]
 
 
 class Connection:
-    """It outlives dbt's invocations, since it holds the locks. It is opened by its first use."""
+    """It outlives dbt's invocations, since it holds the locks. It is opened by its first use.
+
+    `metadag.dbt.api.Dbt` explains the methods.
+    """
 
     def __init__(self, config: Any, macros: Callable[[], Any]) -> None:
         """`macros` gives a manifest that has the project's."""

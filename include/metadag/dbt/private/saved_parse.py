@@ -28,6 +28,7 @@ class SavedParse:
 
     @staticmethod
     def write(path: Path, manifest: Manifest, stamp: Mapping[str, Any], manifest_json: bytes) -> None:
+        """Saves a parse in place of the last one."""
         whole = unpack(manifest.to_msgpack(pack))
         parts = {f"graph:{name}": section for name, section in whole.pop("flat_graph").items()}
         parts |= {"graph": list(manifest.flat_graph), "stamp": stamp, "json": manifest_json}
@@ -55,6 +56,7 @@ class SavedParse:
         return row and row[0]
 
     def get(self, name: str) -> Any:
+        """One of the stored values."""
         return (packed := self._packed(name)) and unpack(packed)
 
     def manifest(self, ids: list[str] | None) -> Manifest:
