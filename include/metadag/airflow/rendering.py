@@ -16,11 +16,11 @@ from metadag.airflow.layout import Layout, Offer
 from metadag.airflow.recipes import TaskFactory
 from metadag.airflow.schedules import Share
 from metadag.airflow.single_task_import import RecipeBook, leave_unfinished
+from metadag.caching import file_stamp
 from metadag.errors import InputError
 from metadag.gc_pause import gc_paused
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.problems import raise_errors
-from metadag.warehouse.caching import file_stamp
 
 log = logging.getLogger("metadag")
 

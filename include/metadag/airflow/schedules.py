@@ -9,12 +9,12 @@ from typing import Any
 from airflow.sdk import get_parsing_context
 from croniter import croniter
 
+from metadag.caching import cache_folder, file_stamp, write_whole
 from metadag.errors import InputError
 from metadag.project.manifest import load_manifest
 from metadag.project.problems import Problem, raise_errors
 from metadag.project.schedule import PRESETS, read_schedule
 from metadag.user_input import is_blank
-from metadag.warehouse.caching import cache_folder, file_stamp, write_whole
 
 _SIGNS = {" ": "_", "*": "x", "/": "by", ",": "and", "#": "nth", "?": "any", "@": ""}
 _LONGEST_WAIT = timedelta(days=1)

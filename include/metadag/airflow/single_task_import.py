@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metadag.airflow import airflow_private
-from metadag.warehouse.caching import cache_folder, digest, source_stamp
+from metadag.caching import cache_folder, digest, source_stamp
 
 if TYPE_CHECKING:
     from metadag.airflow.recipes import Recipe

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from unittest.mock import patch
 
+from metadag.dbt.private import generated
 from metadag.errors import InputError, WarehouseError
 
 if TYPE_CHECKING:
@@ -117,9 +118,10 @@ class DbtProcess:
 
     @contextmanager
     def _local(self, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:
-        from metadag.dbt.api import Dbt
+        with generated.reusing_methods():
+            from metadag.dbt.api import Dbt
 
-        with patch.dict(os.environ, env, clear=True), chdir(folder):
+        with patch.dict(os.environ, env, clear=True), chdir(folder), generated.reusing_schemas():
             dbt = Dbt(self._log, self._may_write)
             yield lambda method, *arguments: getattr(dbt, method)(*arguments)
 

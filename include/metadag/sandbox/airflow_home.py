@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from metadag.caching import cache_folder
 from metadag.errors import WarehouseError
 from metadag.sandbox.telemetry import TELEMETRY_OFF
-from metadag.warehouse.caching import cache_folder
 
 
 def environment(home: Path) -> dict[str, str]:

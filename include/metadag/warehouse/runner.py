@@ -8,11 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
+from metadag.caching import digest
 from metadag.errors import WarehouseError
 from metadag.periods import Calendar, Span, Spans
 from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Kind, Node, UnitTest
-from metadag.warehouse.caching import digest
 from metadag.warehouse.changes import Changes
 from metadag.warehouse.filters import WindowFilter, columns_of
 from metadag.warehouse.locks import SCHEMAS, locked

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from metadag.caching import cache_folder, digest, source_stamp, write_whole
 from metadag.dbt.process import DbtProcess
 from metadag.dialects import dialect_of
 from metadag.errors import InputError, WarehouseError
@@ -23,7 +24,6 @@ from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
 from metadag.user_input import is_on
-from metadag.warehouse.caching import cache_folder, digest, source_stamp, write_whole
 
 if TYPE_CHECKING:
     from metadag.dbt.private.settings import Target

@@ -1,9 +1,11 @@
 """What metadag does only to save time gives the results of dbt's public API."""
 
+import marshal
 import sys
 
 import pytest
 
+from metadag.caching import file_stamp
 from metadag.cli import options
 from metadag.dbt.private.connection import Connection
 from metadag.execution.execute import execute
@@ -11,6 +13,7 @@ from metadag.execution.run import open_run
 from metadag.planning.steps import Action, Step
 from support.days import days
 from support.lab import RAW, captured_log, ref
+from support.terminal import metadag
 
 WINDOW = "where {{ metadag.incremental_date_condition() }}"
 STAMPED = (
@@ -93,3 +96,18 @@ def test_a_batch_task_makes_at_most_twelve_sql_calls_of_its_own(step_lab, monkey
         execute(open_run(session, run.request, session.project.nodes), Step(Action.BATCH, "model.lab.b"), batch)
     assert lab.rows("b") == lab.source_rows
     assert 0 < len(calls) <= 12, "\n".join(calls)
+
+
+def test_a_second_process_reuses_what_dbt_generates_and_still_validates_the_project(step_lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    step_lab.model("m", "select 1 as id")
+    assert metadag(step_lab.folder, "run").returncode == 0
+    (methods,) = (tmp_path / "cache").rglob("methods")
+    sources, files = list(marshal.loads(methods.read_bytes())), list(methods.parent.iterdir())
+    assert any("__mashumaro_from_dict__" in source for source in sources)
+    assert any("def __init__(" in source for source in sources) and len(files) > 1
+
+    stamps = list(map(file_stamp, files))
+    step_lab.configure(**{"model-paths": "not a list"})
+    assert "'not a list' is not valid" in metadag(step_lab.folder, "run").stderr
+    assert list(map(file_stamp, files)) == stamps

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import venv
 
-from metadag.warehouse.caching import cache_folder
+from metadag.caching import cache_folder
 from support.lab import COPY, RAW, ref
 
 

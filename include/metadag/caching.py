@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,11 +43,11 @@ def file_stamp(path: Path) -> list[int]:
 
 def source_stamp(package: str) -> list[list[int]]:
     """Of one of our own packages, so that nothing that it pickled is read by another version of it."""
-    return [file_stamp(file) for file in sorted(Path(__file__).parents[1].joinpath(package).glob("*.py"))]
+    return [file_stamp(file) for file in sorted(Path(__file__).parent.joinpath(package).glob("*.py"))]
 
 
 def write_whole(path: Path, data: bytes) -> None:
     """Writes so that a reader sees all of the content or none."""
-    draft = path.with_suffix(f".{os.getpid()}.draft")
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
     draft.write_bytes(data)
     draft.replace(path)

@@ -1,0 +1,69 @@
+"""What dbt generates from its own classes in every process, kept on disk. That is a quarter of its start-up."""
+
+import dataclasses
+import marshal
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from inspect import getfile
+from pathlib import Path
+from types import CodeType
+from typing import Any
+from unittest.mock import patch
+
+from metadag.caching import cache_folder, digest, file_stamp, write_whole
+
+_GENERATORS = (dataclasses.__name__, "mashumaro.core.meta.code.builder")
+
+
+def _folder() -> Path:
+    return cache_folder("generated", sys.prefix, sys.version)
+
+
+@contextmanager
+def reusing_methods() -> Iterator[None]:
+    """For importing dbt. Each generated method is found by its whole source, so none can be out of date."""
+    if "dbt.cli.main" in sys.modules:
+        yield
+        return
+    file = _folder() / "methods"
+    saved: dict[str, CodeType] = marshal.loads(file.read_bytes()) if file.exists() else {}
+    used: dict[str, CodeType] = {}
+
+    def run(source: str, *scopes: Any) -> None:
+        used[source] = saved.get(source) or compile(source, "<string>", "exec")
+        exec(used[source], *scopes)
+
+    with ExitStack() as stack:
+        for name in _GENERATORS:
+            with suppress(ImportError):
+                stack.enter_context(patch.object(import_module(name), "exec", run, create=True))
+        yield
+    # A few have random names, and are new each time.
+    if len(used.keys() - saved.keys()) > len(used) // 10:
+        write_whole(file, marshal.dumps(used))
+
+
+@contextmanager
+def reusing_schemas() -> Iterator[None]:
+    """dbt validates the project's file and the profile against JSON schemas, which take long to derive."""
+    from dbt_common.dataclass_schema import dbtClassMixin
+
+    derive, folder = getattr(vars(dbtClassMixin).get("json_schema"), "__func__", None), _folder()
+    schemas: dict[type, Any] = {}
+
+    def json_schema(kind: type) -> Any:
+        if derive and kind not in schemas:
+            sources = [file_stamp(Path(getfile(each))) for each in (kind, dbtClassMixin)]
+            file = folder / digest(kind.__module__, kind.__qualname__, sources)
+            if not file.exists():
+                write_whole(file, pickle.dumps(derive(kind)))
+            schemas[kind] = pickle.loads(file.read_bytes())
+        return schemas[kind]
+
+    with ExitStack() as stack:
+        if derive:
+            stack.enter_context(patch.object(dbtClassMixin, "json_schema", classmethod(json_schema)))
+        yield
