@@ -24,7 +24,7 @@ _DAYS_OF_ORDERS = 1083
 
 
 def _build_due(run: Run, node: Node) -> None:
-    for batch in plans.plan(run, node, 1024):
+    for batch in plans.plan(run, node):
         batches.build(run, node, batch)
 
 

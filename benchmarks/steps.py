@@ -22,7 +22,7 @@ def new_run(session: Session, **conf: Any) -> Run:
 def plan_and_build(session: Session, node: Node, server: Postgres, **conf: Any) -> tuple[Cost, Cost]:
     """The costs of a plan and of its only batch. Each reads the ledger afresh, as its task would."""
     planning, planned = new_run(session, **conf), list[Batch]()
-    plan = cost_of(lambda: planned.extend(plans.plan(planning, node, 1024)), server)
+    plan = cost_of(lambda: planned.extend(plans.plan(planning, node)), server)
     (batch,) = planned
     building = open_run(session, planning.request, session.project.nodes)
     return plan, cost_of(lambda: batches.build(building, node, batch), server)

@@ -9,8 +9,6 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 _KEPT_SECONDS = 3 * 24 * 3600
 
 
@@ -21,6 +19,9 @@ def digest(*parts: object) -> str:
 
 def cache_folder(*identity: object) -> Path:
     """A folder in the worker's cache that belongs to this identity alone."""
+    # dbt's own venv imports this module too, and need not have this library.
+    from platformdirs import user_cache_path
+
     root = user_cache_path("metadag")
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = root / digest(*identity)

@@ -157,9 +157,9 @@ def test_what_runs_in_dbts_own_venv_imports_no_library_of_airflows():
     code = "import sys, metadag.dbt.server, metadag.dbt.api, metadag.dbt.private.fast_path; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "dbt.cli.main" in imported
-    assert not [module for module in imported if module.startswith(("airflow", "cosmos", "rich"))]
+    assert not [module for module in imported if module.startswith(("airflow", "cosmos", "rich", "platformdirs"))]
     ours = {module.split(".")[1] for module in imported if module.startswith("metadag.")}
-    assert ours <= {"dbt", "dialects", "errors"}
+    assert ours <= {"caching", "dbt", "dialects", "errors"}
 
 
 def test_only_the_dialects_name_an_adapter():

@@ -3,7 +3,7 @@
 from metadag.errors import MetadagError
 from metadag.execution.execute import execute
 from metadag.execution.run import Run, open_run
-from metadag.planning.steps import Action, StepGraph, is_selected, tests_run_by
+from metadag.planning.steps import Action, StepGraph, has_work, is_selected
 from metadag.planning.task_ids import task_ids
 
 
@@ -16,11 +16,9 @@ def tasks(project, selected, do, shuffle=list):
     ids = task_ids(graph)
     for step in graph.in_order():
         ended = {"task": ids[step], "batch": None, "cause": None}
-        has_work = step.action in (Action.PLAN, Action.BUILD) or tests_run_by(project, step, graph.tests_apart)
         is_wanted = len(selected) == len(project.nodes) or is_selected(project, step, selected)
-        jobs = (
-            shuffle(plans.get(step.node, [])) if step.action is Action.BATCH else [None] * bool(has_work and is_wanted)
-        )
+        is_wanted &= has_work(project, step, graph.tests_apart)
+        jobs = shuffle(plans.get(step.node, [])) if step.action is Action.BATCH else [None] * is_wanted
         if not stopped.isdisjoint(graph.before[step]):
             stopped.add(step)
             yield {**ended, "state": "upstream_failed"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metadag.airflow import airflow_private, cosmos_private
 from metadag.airflow.conf import read_request
@@ -18,8 +18,11 @@ from metadag.execution.run import Run
 from metadag.execution.selection import describe, selection, selectors_left_out
 from metadag.planning.steps import Action, is_selected
 from metadag.project.nodes import Role
-from metadag.warehouse.runner import Options, Result
+from metadag.warehouse.runner import Options
 from metadag.warehouse.session import Session, Settings, open_session
+
+if TYPE_CHECKING:
+    from metadag.dbt.api import Result
 
 log = logging.getLogger("metadag")
 
@@ -108,7 +111,7 @@ def _options(session: Session, stock: Any, context: Any) -> Options:
             raise InputError(f"The dbt flag {name} {_REFUSED_FLAGS[name]}")
     lineage = airflow_private.reports_lineage()
 
-    def after(folder: Path, command: list[str], results: list[Result]) -> None:
+    def after(folder: Path, command: list[str], results: list["Result"]) -> None:
         if lineage:
             (folder / "dbt_project.yml").symlink_to(session.settings.project_dir / "dbt_project.yml")
             cosmos_private.report_lineage(stock, dict(session.settings.env), folder, command)

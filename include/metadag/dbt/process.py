@@ -13,7 +13,6 @@ from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-from unittest.mock import patch
 
 from metadag.dbt.private import generated
 from metadag.errors import InputError, WarehouseError
@@ -121,7 +120,7 @@ class DbtProcess:
         with generated.reusing_methods():
             from metadag.dbt.api import Dbt
 
-        with patch.dict(os.environ, env, clear=True), chdir(folder), generated.reusing_schemas():
+        with _environment(env), chdir(folder), generated.reusing_schemas():
             dbt = Dbt(self._log, self._may_write)
             yield lambda method, *arguments: getattr(dbt, method)(*arguments)
 
@@ -155,6 +154,18 @@ class DbtProcess:
                 raise WarehouseError(f"dbt's process ({python}) ended with code {child.wait()}. Its output is above.")
 
             yield call
+
+
+@contextmanager
+def _environment(env: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        os.environ.clear()
+        os.environ.update(env)
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def _interrupt(child: subprocess.Popen[str]) -> None:

@@ -24,7 +24,7 @@ class Dialect:
     filters_microbatches = False
     """Whether the adapter's microbatch strategy leaves out rows that lie outside the batch."""
     has_locks = False
-    """Whether `try_locks` keeps other sessions out, and so whether runs may overlap."""
+    """Whether `try_locks` keeps other sessions out, and so whether runs may overlap. Needs `lock_until_commit`."""
     merges_microbatches = False
     """Whether that strategy merges on the unique_key."""
     shares_temporary_tables = False
@@ -33,7 +33,7 @@ class Dialect:
     """Where the warehouse cuts a longer name."""
     is_preloaded = False
     """Whether importing the adapter starts no thread, so that the process which forks tasks may do it."""
-    survives_errors = False
+    runs_directly = False
     """Whether our connection runs its statements by `run_directly`, each in a transaction of its own."""
     placeholder: str | None = None
     """The driver's mark for a bound value. If None, dbt is asked."""

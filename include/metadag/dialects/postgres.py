@@ -15,7 +15,7 @@ class Postgres(Dialect):
     merges_microbatches = True
     most_name_bytes = 63
     is_preloaded = True
-    survives_errors = True
+    runs_directly = True
     placeholder = "%s"
     find_relations = (
         "select nspname, relname, case relkind when 'v' then 'view' when 'm' then 'materialized_view' else 'table' end "

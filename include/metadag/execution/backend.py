@@ -18,7 +18,7 @@ from metadag.warehouse.session import Session
 from metadag.warehouse.tables import Tables
 
 
-class Record(Protocol):
+class LedgerStore(Protocol):
     """The ledger. `warehouse.ledger.Ledger` explains the methods."""
 
     def forget(self) -> None: ...
@@ -26,7 +26,7 @@ class Record(Protocol):
     def append(self, key: str, events: list[Event], stamp: Stamp) -> None: ...
 
 
-class Rows(Protocol):
+class TableReader(Protocol):
     """Looking at the models' tables. `warehouse.tables.Tables` explains the methods."""
 
     def forget(self) -> None: ...
@@ -60,8 +60,8 @@ class Lock(Protocol):
 class Backend:
     """All that a step does to the outside. Tests of the planning put one in memory in its place."""
 
-    ledger: Record
-    tables: Rows
+    ledger: LedgerStore
+    tables: TableReader
     dbt: Builder
     lock: Lock
 

@@ -38,13 +38,17 @@ def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
         node = run.project.nodes[step.node]
         match step.action:
             case Action.PLAN:
-                return plans.plan(run, node, run.most_tasks)
+                return plans.plan(run, node)
             case Action.BATCH if batch:
                 batches.build(run, node, batch)
             case Action.BUILD:
                 unbatched.build(run, node, run.recreates, run.only_if_changed)
             case Action.RESTORE:
                 views.restore(run, node)
+            case Action.FRESHNESS | Action.WAIT | Action.NOTHING | Action.FOREIGN:
+                pass
+            case _:
+                raise NotImplementedError(step)
     if tests := tests_run_by(run.project, step, run.tests_apart):
         testing.run_tests(run, tests)
     return []

@@ -19,7 +19,7 @@ from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
 
-_MOST_LEADS = 3
+_MOST_FIRST_TRIES = 3
 
 REASONS = {
     "missing": "never built, or its build did not finish",
@@ -32,8 +32,8 @@ REASONS = {
 }
 
 
-def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
-    """The batches that the model needs now, spread over at most so many tasks."""
+def plan(run: Run, node: Node) -> list[Batch]:
+    """The batches that the model needs now, spread over at most the run's `most_tasks`."""
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
         reconcile(run, node)
@@ -58,7 +58,7 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
         log.error("%s", describe(node, hold))
 
     # Past Airflow's limit on mapped tasks, each task takes several batches.
-    size = math.ceil(len(planned.batches) / max(most_tasks - bool(fatal), 1)) or 1
+    size = math.ceil(len(planned.batches) / max(run.most_tasks - bool(fatal), 1)) or 1
     shares = [Spans(planned.batches[offset : offset + size]) for offset in range(0, len(planned.batches), size)]
     everything = Spans.union(shares)
     # The days that can be built are. One more task stands for those that cannot, and fails with the cause.
@@ -79,11 +79,11 @@ def plan(run: Run, node: Node, most_tasks: int) -> list[Batch]:
             )
         )
     if node.batching.max_active_batches > 1 and not in_order and len(shares) > 1:
-        _lead(run, node, batches[: min(len(shares), _MOST_LEADS)])
+        _build_first_alone(run, node, batches[: min(len(shares), _MOST_FIRST_TRIES)])
     return batches
 
 
-def _lead(run: Run, node: Node, batches: list[Batch]) -> None:
+def _build_first_alone(run: Run, node: Node, batches: list[Batch]) -> None:
     """Creating the table, adding a column and granting cannot race, so one batch is built before any other starts."""
     for batch in batches:
         log.info("Building %s alone, before the other batches start.", batch.label)

@@ -27,10 +27,9 @@ class Preview:
             for id in test.parents
         ]
         below = [other for node in selected if node.role is Role.BATCHED for other in scope.below(project, node)]
-        asked = run.around(*selected, *tested, *project.ancestors_of(selected))
-        nodes = project.in_order(node.id for node in (*asked, *below))
-        run.backend.tables.kinds([node for node in nodes if node.is_built])
-        self._histories = run.histories(nodes)
+        asked = run.around(*selected, *tested)
+        run.backend.tables.kinds([node for node in asked if node.is_built])
+        self._histories = run.histories(asked, [*run.around(*project.ancestors_of(selected)), *below])
         self._copied: set[str] = set()
         for node in asked:
             if not self._histories[node.id].refusal:

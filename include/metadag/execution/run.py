@@ -73,8 +73,11 @@ class Run:
         return self._scopes[nodes]
 
     def state(self, *nodes: Node, also: Sequence[Node] = ()) -> ProjectState:
-        """For questions about these nodes: the ledger as of the last lock, with what this task has recorded since."""
-        return ProjectState(self.project, self.histories([*self.around(*nodes), *also]), self.request)
+        """For questions about these nodes: the ledger as of the last lock, with what this task has recorded since.
+
+        `also` are nodes of which only the verdicts are asked for.
+        """
+        return ProjectState(self.project, self.histories(self.around(*nodes), also), self.request)
 
     def state_for_gate(self, node: Node, days: Spans = NO_DAYS, also: Sequence[Node] = ()) -> ProjectState:
         """The same, with all that the gate reads about `days`, and about the node's due and recorded days."""
@@ -82,13 +85,16 @@ class Run:
         if node.role is Role.BATCHED:
             days |= state.due(node) | state.history(node).days.where(lambda _: True)
         if gate.looks_further_up(state, node, days):
-            return self.state(node, *self.project.ancestors(node), also=also)
+            return self.state(node, also=[*self.around(*self.project.ancestors(node)), *also])
         return state
 
-    def histories(self, nodes: list[Node]) -> dict[str, History]:
-        """By id: each node's record, or its refusal, or where it has no record what its table tells."""
-        records = self.backend.ledger.read(node.key for node in nodes)
-        found, unrecorded = {}, []
+    def histories(self, nodes: list[Node], also: Sequence[Node] = ()) -> dict[str, History]:
+        """By id: each node's record, or its refusal, or where it has no record what its table tells.
+
+        Of the nodes in `also` it gives the bare record, and looks at no table.
+        """
+        records = self.backend.ledger.read(node.key for node in (*nodes, *also))
+        found, unrecorded = {node.id: records[node.key] for node in also}, []
         for node in nodes:
             stored = records[node.key]
             refusal = self.refusal(node, stored)

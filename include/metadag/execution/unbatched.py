@@ -15,12 +15,12 @@ from metadag.project.nodes import Node
 log = logging.getLogger("metadag")
 
 
-def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = False) -> bool:
-    """Returns whether it was built. `if_changed` leaves it alone while its code is as it was."""
+def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = False) -> None:
+    """Builds it if the gate lets it. `if_changed` leaves it alone while its code is as it was."""
     request = run.request
     if node.resource == "snapshot" and request.historical:
         log.info("%s is a snapshot of the present, so a historical run skips it.", node.name)
-        return False
+        return
     sources.watch(run, run.project.inputs(node))
     with views.sparing_other_views(run, node), run.writing(node):
         state = run.state_for_gate(node)
@@ -28,7 +28,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         if held := gate.holds(state, node):
             catch_up(run, state, node, held)
             raise_if_blocked(request, node, held)
-            return False
+            return
         history = state.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
         unchanged = node.code and history.build and history.build.code == node.code and not history.building
@@ -36,7 +36,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         may_stay = if_changed and unchanged and not full_refresh and not dropped
         if may_stay and not (run.is_unbuilt(node) or run.has_lost_rows(node, history)):
             log.info("%s has not changed since it was built.", node.name)
-            return False
+            return
         require_inputs(run, node)
         for test in dropped:
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
@@ -48,7 +48,6 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         found = {"compiled": compiled} if node.is_live else {"has_rows": _has_rows_for_readers(run, node)}
         run.record(node, [built, *corrections.description(node, history, **found)])
     log.info("Built %s.", node.name)
-    return True
 
 
 def _has_rows_for_readers(run: Run, node: Node) -> bool:

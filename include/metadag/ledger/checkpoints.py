@@ -17,7 +17,7 @@ from metadag.ledger.history import Build, History
 _NUMBERS = ("starts", "ends", "writes", "seqs", "times")
 
 
-class _Whole(Event):
+class _StoredHistory(Event):
     """The fields of `History` that both events store as they are."""
 
     last_write: int
@@ -33,14 +33,14 @@ class _Whole(Event):
     announced_saw: Seen
 
 
-class Summary(_Whole):
+class Summary(_StoredHistory):
     """What release 0.1.0 writes in place of a checkpoint."""
 
     kind = "summary"
     days: list[tuple[int, int, Day]]
 
 
-class Checkpoint(_Whole):
+class Checkpoint(_StoredHistory):
     """Everything that is known of the relation."""
 
     kind = "checkpoint"

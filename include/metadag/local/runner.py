@@ -12,7 +12,7 @@ from metadag.execution.run import Run
 from metadag.local.worker import Job, Result, Worker
 from metadag.planning.batches import Batch
 from metadag.planning.request import Request
-from metadag.planning.steps import Action, Step, StepGraph, is_selected, tests_run_by
+from metadag.planning.steps import Action, Step, StepGraph, has_work, is_selected
 from metadag.planning.task_ids import task_ids
 from metadag.warehouse.session import Session
 
@@ -110,9 +110,8 @@ class LocalRunner:
         project = self._session.project
         if step.action is Action.BATCH:
             return [Job(step, batch) for batch in self._plans.get(step.node, ())]
-        has_work = step.action in (Action.PLAN, Action.BUILD) or tests_run_by(project, step, self._graph.tests_apart)
         is_wanted = not self._request.conf.select or is_selected(project, step, self._selected)
-        return [Job(step)] if has_work and is_wanted else []
+        return [Job(step)] if is_wanted and has_work(project, step, self._graph.tests_apart) else []
 
     def _dispatch(self) -> None:
         while len(self._busy) < self._threads and (job := next(filter(self._may_start, self._queue), None)):

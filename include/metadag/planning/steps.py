@@ -214,6 +214,12 @@ def tests_run_by(project: Project, step: Step, tests_apart: Collection[str]) -> 
     return [t for t in tests if t.id not in tests_apart and (t.kind is Kind.SOURCE_FRESHNESS) == checks_freshness]
 
 
+def has_work(project: Project, step: Step, tests_apart: frozenset[str]) -> bool:
+    """Whether `execute` has anything to do for the step. One that only Airflow can do, a wait say, has none."""
+    is_idle = step.action in (Action.TEST, Action.FRESHNESS, Action.WAIT, Action.NOTHING, Action.FOREIGN)
+    return not is_idle or bool(tests_run_by(project, step, tests_apart))
+
+
 def is_selected(project: Project, step: Step, selected: Collection[str]) -> bool:
     """Whether a run whose `select` chose these nodes does the step."""
     if step.test:

@@ -71,11 +71,17 @@ class Changes:
         lock = (
             is_keyed and node.batching.max_active_batches > 1 and dialect.lock_until_commit(f"the keys of {node.key}")
         )
+        if lock and not dialect.has_transactions:
+            raise InputError(
+                f"{node.name} ({node.file}): batches with a unique_key cannot run at once without transactions. Set "
+                "meta.incrementality.max_active_batches to 1, or remove `autocommit` from the profile."
+            )
         if lock:
             self._query(lock)
-        # Without an index, a join to the whole table would cost half as much as the merge itself. Counting does not.
+        # Without an index, a join to the whole table would cost half as much as the merge itself. Counting does not,
+        # but a count that shows other days' rows comes after the write, which then has to be undone.
         may_count = is_keyed and not (search.everywhere or search.by_value or node.strategy.has_key(node.date_column))
-        counters = may_count and dialect.row_counters(node.table.sql)
+        counters = may_count and dialect.has_transactions and dialect.row_counters(node.table.sql)
         within = counters and f"(select count(*) from {self._replaced()} and {column.within(self._window)})"
         counts = self._check_incoming(
             column, f", {counters}, {0 if search.is_first_build else within}" if counters else ""

@@ -36,7 +36,7 @@ class Ledger:
         self._session = session
         self._relation = session.ledger_relation
         self._table = self._relation.sql
-        self._mark = session.dbt.placeholder()
+        self._placeholder = session.dbt.placeholder()
         self._histories: dict[str, History] = {}
         self._checkpoints: dict[str, int] = {}
         self._current: set[str] = set()
@@ -82,13 +82,14 @@ class Ledger:
             rows.append(self._row(key, history.head, event, stamp))
         is_due = history.head - self._checkpoints.get(key, 0) >= events_between_checkpoints(len(history.days))
         # Without locks, a batch's checkpoint could leave out what another batch is appending.
-        if is_due and (dialect.has_locks or isinstance(events[0], Tested | Announced | Loaded) or history.build):
+        is_alone = dialect.has_locks or dialect.is_embedded
+        if is_due and (is_alone or isinstance(events[0], Tested | Announced | Loaded) or history.build):
             history.head = self._checkpoints[key] = history.head + 1
             rows.append(self._row(key, history.head, checkpoint(history), stamp))
         insert, values = f"insert into {self._table} (format_version, {_COLUMNS})", self._values(len(rows))
         bindings = [value for row in rows for value in row]
         if lock := dialect.lock_until_commit(f"the ledger of {key}"):
-            newer = f"select 1 from {self._table} where relation = {self._mark} and seq > {head}"
+            newer = f"select 1 from {self._table} where relation = {self._placeholder} and seq > {head}"
             sql = f"{lock}; {insert} select * from ({values}) as events where not exists ({newer}) returning 1"
             if not self._session.query(sql, [*bindings, key]):
                 return False
@@ -99,7 +100,7 @@ class Ledger:
         return True
 
     def _values(self, rows: int) -> str:
-        row = f"({FORMAT}, ?, ?, ?, ?, cast(? as timestamp), ?)".replace("?", self._mark)
+        row = f"({FORMAT}, ?, ?, ?, ?, cast(? as timestamp), ?)".replace("?", self._placeholder)
         return "values " + ", ".join([row] * rows)
 
     def _row(self, key: str, seq: int, event: Event, stamp: Stamp) -> Row:
@@ -113,10 +114,10 @@ class Ledger:
             detail = f"{_IN_PARTS}{json.dumps(name)}}}"
         return [key, seq, event.kind, stamp.run, at, detail]
 
-    def _whole(self, detail: str) -> str:
+    def _join_parts(self, detail: str) -> str:
         if not str(detail).startswith(_IN_PARTS):
             return detail
-        sql = f"select detail from {self._table} where relation = {self._mark} order by seq"
+        sql = f"select detail from {self._table} where relation = {self._placeholder} order by seq"
         return unpack("".join(json.loads(part) for (part,) in self._session.query(sql, [json.loads(detail)["parts"]])))
 
     def _load(self, keys: list[str]) -> None:
@@ -130,18 +131,18 @@ class Ledger:
             try:
                 # A summary holds less than the events before it, so it serves only as the place to start.
                 if kind == Checkpoint.kind or (kind == Summary.kind and not history.head and not history.refusal):
-                    self._histories[key] = read_checkpoint(kind, seq, self._whole(detail))
+                    self._histories[key] = read_checkpoint(kind, seq, self._join_parts(detail))
                     self._checkpoints[key] = seq if kind == Checkpoint.kind else 0
                 elif not history.refusal:
                     history.head = seq - 1
                     instant = int(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
-                    history.apply(read_event(kind, self._whole(detail)), Stamp(run, instant))
+                    history.apply(read_event(kind, self._join_parts(detail)), Stamp(run, instant))
             except (ValueError, TypeError):
                 self._histories[key] = History(refusal=self._damage(key, seq, kind, has_time=at is not None))
 
     def _fetch(self, heads: dict[str, int], unread: list[str]) -> list[Row]:
         """In one statement: the rows after each head, those of unread relations, and at first the ledger's format."""
-        session, table, mark = self._session, self._table, self._mark
+        session, table, mark = self._session, self._table, self._placeholder
         newer = " or ".join([f"(relation = {mark} and seq > {mark})"] * len(heads))
         parts = [f"select {_COLUMNS} from {table} where {newer}"] if heads else []
         if unread:
@@ -150,7 +151,7 @@ class Ledger:
         sql = " union all ".join(parts) + " order by seq, recorded_at"
         bindings = [*(value for pair in heads.items() for value in pair), *unread]
         # Where a failed statement does no harm, nobody has to ask first whether the table is there.
-        if not self._exists and not session.dialect.survives_errors and self._is_missing():
+        if not self._exists and not session.dialect.runs_directly and self._is_missing():
             return []
         try:
             rows = session.query(sql, bindings)

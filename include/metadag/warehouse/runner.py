@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from metadag.caching import digest
 from metadag.errors import WarehouseError
@@ -18,7 +18,8 @@ from metadag.warehouse.filters import WindowFilter, columns_of
 from metadag.warehouse.locks import SCHEMAS, locked
 from metadag.warehouse.session import Session
 
-Result = Mapping[str, Any]
+if TYPE_CHECKING:
+    from metadag.dbt.api import Result
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Options:
     """Given only to the command that `command` names, as they may be valid for no other."""
     command: str = ""
     artifacts: bool = False
-    after: Callable[[Path, list[str], list[Result]], None] = field(default=lambda *_: None)
+    after: Callable[[Path, list[str], list["Result"]], None] = field(default=lambda *_: None)
     """Called with the folder that holds `target/`, the command and the results."""
 
 
@@ -170,7 +171,7 @@ class Runner:
         vars: Mapping[str, Any] = {},
         configs: Mapping[str, Any] = {},
         reparse: bool = False,
-    ) -> dict[str, Result]:
+    ) -> dict[str, "Result"]:
         options, session = self._options, self._session
         command = [*command, "--write-json" if options.artifacts else "--no-write-json"]
         command += options.flags if command[0] == options.command else ()
@@ -190,7 +191,7 @@ class Runner:
         return {id: by_id[id] for id in ids}
 
 
-def _outcome(result: Result, is_freshness: bool = False) -> Outcome:
+def _outcome(result: "Result", is_freshness: bool = False) -> Outcome:
     # To dbt a source past error_after is an "error", and a query that breaks is a "runtime error".
     if is_freshness and result["status"] == "error":
         return Outcome("fail", "its newest row is older than error_after")

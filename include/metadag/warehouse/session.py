@@ -110,6 +110,7 @@ class Session:
                 self.project = self._load_project()
         self.adapter = self.target["adapter"]
         self.dialect = dialect_of(self.adapter)
+        self.dialect.has_transactions &= not self.target["autocommit"]
 
     @contextmanager
     def _loading(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ def play(shop, day):
         done = set()
         for node in project.nodes.values():
             if node.role is Role.BATCHED:
-                for batch in plans.plan(run, node, most_tasks=100):
+                for batch in plans.plan(run, node):
                     batches.build(run, node, batch)
                     built.setdefault(node.name, []).append(batch.label)
             elif node.is_built:

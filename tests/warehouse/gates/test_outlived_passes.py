@@ -154,3 +154,20 @@ def test_a_failing_test_that_is_softened_names_the_days_that_keep_their_rows(lab
     lab.run()
     lab.batched("a", columns={"amount": [named("not_null", "present", {"where": "id > 3"})]}, days_max=5)
     assert f"passes now that it has been changed. a {days(1, 5)} still has the rows" in lab.run().log
+
+
+def test_the_rows_that_failed_a_test_do_not_reach_the_mart_when_it_is_disabled(lab):
+    def declare(**config):
+        lab.batched("a", columns={"amount": [named("not_null", "present", config)]}, meta={"testing": {"days_max": 1}})
+
+    lab.load()
+    spoil(lab, 3)
+    declare()
+    lab.model("mart", f"select * from {ref('a')}")
+    assert failures(lab.run()) == {"present": "2024-01-03"}
+
+    spoil(lab, 3, amount=1)
+    declare(enabled=False)
+    ended = lab.run()
+    assert lab.rows("a") == lab.rows("mart") == lab.source_rows
+    assert ended.built == {"a": [days(3)]}

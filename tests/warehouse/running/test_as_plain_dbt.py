@@ -17,6 +17,12 @@ def test_a_source_that_only_later_batches_read_is_found(step_lab):
     assert lab.rows("a", "id") == [(1,)]
 
 
+def test_a_macro_may_look_for_a_relation_without_naming_the_database(step_lab):
+    step_lab.model("m", "select {{ adapter.get_relation(none, 'raw', 'events') is not none }} as found")
+    assert step_lab.run().state == "success"
+    assert step_lab.rows("m", "found") == [(True,)]
+
+
 def test_without_partial_parsing_each_run_parses_the_project(step_lab):
     lab = step_lab
     lab.configure(flags={"partial_parse": False})

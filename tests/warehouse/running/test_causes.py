@@ -71,3 +71,20 @@ def test_a_view_is_restored_on_one_that_the_run_builds_itself(lab):
     lab.run(dag=dag)
     lab.run(dag=dag, select="stored upper")
     assert lab.rows("lower") == lab.source_rows
+
+
+def test_a_missing_grant_is_not_blamed_on_the_date_column(lab):
+    lab.load()
+    lab.batched("a")
+    lab.run("2024-01-10")
+
+    role = f"{lab.db.name}_reader"
+    lab.db.run(
+        f"create role {role} login password 'unguessed'; grant usage on schema analytics to {role}; "
+        f"grant all on analytics.metadag_ledger to {role}"
+    )
+    output = lab.db.output() | {"user": role, "password": "unguessed"}
+    lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": output}}})
+    log = lab.run().log
+    assert "permission denied for table a" in log
+    assert "date_column" not in log

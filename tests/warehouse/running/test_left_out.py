@@ -9,6 +9,7 @@ from metadag.planning.request import Request, read_conf
 from metadag.project.manifest import read_project
 from support import manifests
 from support.days import days
+from support.lab import ref
 
 JANUARY_11 = 1704931200
 
@@ -73,3 +74,17 @@ def test_only_days_that_were_asked_for_count_as_left_out(conf, interval, expecte
     found = selection.days_left_out(project, request, project.nodes)
 
     assert [(part.first, part.last) for part in found] == expected
+
+
+def test_a_distant_ancestor_that_is_not_selected_is_not_read(step_lab):
+    lab = step_lab
+    lab.load()
+    lab.db.run("create schema analytics; create table analytics.a1 (other_column int)")
+    lab.batched("a1")
+    for number in (2, 3, 4):
+        lab.batched(f"a{number}", ref(f"a{number - 1}"))
+        lab.db.run(f"create table analytics.a{number} as select id, date, amount from raw.events where id < 10")
+    lab.model("mart", f"select * from {ref('a4')}")
+    assert lab.plan("2024-01-10", select="a4 mart", date="2024-01-02") == {"a4": [(days(2), "requested")]}
+    assert lab.run("2024-01-09", select="mart").state == "success"
+    assert lab.rows("mart") == lab.source_rows[:9]

@@ -49,3 +49,12 @@ def test_ten_years_of_hours_stay_within_the_limits_and_a_damaged_part_has_a_mend
     db.run(f"delete from {table} where relation = %s and seq = 2", name)
     db.run(read(step_lab).refusal.split("`")[1])
     assert read(step_lab).days == history.days
+
+
+def test_batches_on_duckdb_leave_checkpoints_though_it_has_no_locks(step_lab):
+    output = {"type": "duckdb", "path": str(step_lab.folder / "lab.duckdb")}
+    step_lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": output}}})
+    with step_lab.session() as session:
+        session.connect()
+        Ledger(session).append(KEY, [Linked(saw={})] * 50, Stamp("dag/run", 1))
+        assert session.query("select seq from metadag_ledger where event = 'checkpoint'") == [[51]]

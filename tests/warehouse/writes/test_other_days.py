@@ -57,7 +57,21 @@ def test_keys_that_stay_in_their_day_cost_no_further_build(lab):
     assert lab.rows("a") == lab.source_rows
 
 
-def test_the_day_that_a_key_leaves_is_written_and_its_readers_follow(lab):
+def set_autocommit(lab, value):
+    lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": lab.db.output() | {"autocommit": value}}}})
+
+
+def test_keyed_batches_do_not_run_at_once_under_autocommit(lab):
+    set_autocommit(lab, True)
+    lab.load(last="2024-01-02")
+    lab.batched("a", days_max=1, max_active_batches=2, config=MERGE)
+    assert "cannot run at once without transactions" in lab.run("2024-01-03").log
+    assert lab.rows("a") == lab.source_rows[:1]
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_the_day_that_a_key_leaves_is_written_and_its_readers_follow(lab, autocommit):
+    set_autocommit(lab, autocommit)
     lab.load(last="2024-01-03")
     lab.batched("a", config=MERGE)
     lab.batched("sums", sql=SUMS % ref("a"))
@@ -231,3 +245,29 @@ def test_on_duckdb_too_keys_and_hooks_change_other_days(lab):
     with lab.session() as session:
         amounts = [session.query(f"select amount from analytics.{name} order by date") for name in ("keyed", "copy")]
     assert amounts == [[[3]], [[0], [0], [0], [3]]]
+
+
+def test_a_repeated_batch_does_not_double_a_row_with_a_null_in_its_key(lab):
+    lab.load(last="2024-01-02")
+    lab.batched("a", config={"incremental_strategy": "merge", "unique_key": ["date", "amount"]})
+    dag = lab.dag()
+    lab.run("2024-01-03", dag)
+    lab.db.run("insert into raw.events values (3, '2024-01-02', null)")
+
+    ends = [lab.run("2024-01-03", dag, date="2024-01-02") for _ in range(2)]
+    assert lab.rows("a", "id") == [(1,), (2,)]
+    assert [ended.failed for ended in ends] == [["a.run"]] * 2
+    assert "where amount, of its unique_key, is null" in ends[-1].log
+
+
+def test_a_key_that_leaves_the_newest_day_empty_is_not_taken_for_a_cut_from_outside(lab):
+    lab.load(last="2024-01-03")
+    lab.batched("a", config={"incremental_strategy": "merge", "unique_key": "id"})
+    dag = lab.dag()
+    lab.run("2024-01-04", dag)
+    lab.db.run("update raw.events set date = '2024-01-01' where id = 3")
+    lab.run("2024-01-04", dag, date="2024-01-01")
+
+    ended = lab.run("2024-01-04", dag)
+    assert "cut back" not in ended.log
+    assert (ended.state, lab.rows("a")) == ("success", lab.source_rows)

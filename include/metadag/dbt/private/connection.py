@@ -31,7 +31,7 @@ class Connection:
     @contextmanager
     def _connected(self, with_macros: bool = False) -> Iterator[Any]:
         """An adapter that dbt's registry holds only for the moment, so that no invocation closes its connection."""
-        is_direct = self._dialect.survives_errors
+        is_direct = self._dialect.runs_directly
         if not self._adapter:
             self._adapter = FACTORY.get_adapter_class_by_name(self._type)(self._config, get_context("fork"))
             self._adapter.set_macro_context_generator(generate_runtime_macro_context)
@@ -56,7 +56,7 @@ class Connection:
 
     def query(self, sql: str, bindings: list[Any] | None) -> Rows:
         with self._connected() as adapter:
-            if self._dialect.survives_errors:
+            if self._dialect.runs_directly:
                 handle = adapter.connections.get_thread_connection().handle
                 return _rows(self._dialect.run_directly(handle, sql, bindings))
             return _rows(adapter.add_query(sql, bindings=bindings)[1])
@@ -72,7 +72,7 @@ class Connection:
 
     def column_type(self, sql: str) -> str:
         with nullcontext(self.writer) if self.writer else self._connected() as adapter:
-            if self.writer or not self._dialect.survives_errors:
+            if self.writer or not self._dialect.runs_directly:
                 return str(adapter.get_column_schema_from_query(sql)[0].dtype)
             cursor = self._dialect.run_directly(adapter.connections.get_thread_connection().handle, sql, None)
             return str(adapter.connections.data_type_code_to_name(cursor.description[0][1]))

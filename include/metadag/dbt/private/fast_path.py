@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from metadag.caching import digest
 from metadag.dbt.private import shortcuts
 from metadag.dbt.private.kept_connections import KeptConnections
 from metadag.dbt.private.repeating import Repeater
-from metadag.dbt.private.saved_parse import SavedParse, digest, environment, inputs_of_parse
+from metadag.dbt.private.saved_parse import SavedParse, environment, inputs_of_parse
 from metadag.dbt.public_path import PublicPath, Vars
 
 

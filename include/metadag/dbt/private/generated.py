@@ -11,9 +11,9 @@ from inspect import getfile
 from pathlib import Path
 from types import CodeType
 from typing import Any
-from unittest.mock import patch
 
 from metadag.caching import cache_folder, digest, file_stamp, write_whole
+from metadag.dbt.private import replaced
 
 _GENERATORS = (dataclasses.__name__, "mashumaro.core.meta.code.builder")
 
@@ -39,7 +39,9 @@ def reusing_methods() -> Iterator[None]:
     with ExitStack() as stack:
         for name in _GENERATORS:
             with suppress(ImportError):
-                stack.enter_context(patch.object(import_module(name), "exec", run, create=True))
+                # A module's own name is found before the built-in one.
+                (names := vars(import_module(name)))["exec"] = run
+                stack.callback(names.pop, "exec")
         yield
     # A few have random names, and are new each time.
     if len(used.keys() - saved.keys()) > len(used) // 10:
@@ -65,5 +67,5 @@ def reusing_schemas() -> Iterator[None]:
 
     with ExitStack() as stack:
         if derive:
-            stack.enter_context(patch.object(dbtClassMixin, "json_schema", classmethod(json_schema)))
+            stack.enter_context(replaced(dbtClassMixin, "json_schema", classmethod(json_schema)))
         yield

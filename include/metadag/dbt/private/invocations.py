@@ -31,6 +31,8 @@ def mark(manifest: Any, ids: list[str], configs: Mapping[str, Any]) -> None:
 def name_temporary_tables(manifest: Any, start: str) -> None:
     """Puts the window's start into their names. Most adapters do not dispatch this macro to a package."""
     macro = manifest.macros["macro.dbt.make_temp_relation"]
+    if "__dbt_tmp" not in macro.macro_sql:
+        raise DbtRuntimeError("This dbt names its temporary tables in a way that metadag does not know.")
     sql = macro.macro_sql.replace("__dbt_tmp", "__dbt_tmp_" + re.sub(r"\D", "", start))
     manifest.macros[macro.unique_id] = replace(macro, macro_sql=sql)
     # A manifest that was just parsed has indexed the old one.

@@ -1,7 +1,5 @@
 """A parse that is kept on disk, and what tells whether it still holds."""
 
-import hashlib
-import json
 import os
 import sqlite3
 import tempfile
@@ -156,8 +154,3 @@ def _package_env_names(config: Any) -> Iterator[str]:
 def environment(names: Iterable[str]) -> list[tuple[str, str | None]]:
     """The present values of these variables."""
     return [(name, os.environ.get(name)) for name in names]
-
-
-def digest(*parts: Any) -> str:
-    """Of anything that can be written as JSON or as text."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

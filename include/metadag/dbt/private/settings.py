@@ -20,6 +20,8 @@ class Target(TypedDict):
     schema: str
     file: Any
     """The database's path, where it is a file."""
+    autocommit: bool
+    """Whether dbt commits each statement by itself."""
     profile: str
     target: str
     vars: dict[str, Any]
@@ -46,6 +48,7 @@ def describe(config: Any, vars: Mapping[str, Any]) -> Target:
         "database": config.credentials.database,
         "schema": config.credentials.schema,
         "file": getattr(config.credentials, "path", None),
+        "autocommit": bool(getattr(config.credentials, "autocommit", False)),
         "profile": config.profile_name,
         "target": config.target_name,
         "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),

@@ -3,7 +3,6 @@
 import marshal
 import multiprocessing
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, lru_cache
@@ -25,14 +24,15 @@ from dbt_common.events.base_types import BaseEvent, DebugLevel
 from dbt_common.events.event_manager import EventManager
 
 from dbt import mp_context
+from metadag.caching import digest, write_whole
 from metadag.dbt.private import expect, replaced
-from metadag.dbt.private.saved_parse import digest
 from metadag.dbt.public_path import READ_EVENTS
 from metadag.dialects import dialect_of
 
 expect(BaseAdapter.get_relation, "self", "database", "schema", "identifier")
 expect(BaseAdapter._make_match, "self", "relations_list", "database", "schema", "identifier")
 expect(BaseAdapter._schema_is_cached, "self", "database", "schema")
+expect(BehaviorFlagRendered._default_source)
 expect(EventManager.fire_event, "self", "e", "level", "node", "force_warn_or_error_handling")
 expect(GraphRunnableTask.create_schemas, "self", "adapter", "required_schemas")
 expect(MacroNamespace._search_order, "self")
@@ -46,17 +46,17 @@ Replacement = tuple[Any, str, Any]
 _to_dict, _compile = ManifestContext.to_dict, jinja.MacroFuzzEnvironment.compile
 _kept_type_tester = lru_cache(maxsize=100)(agate_helper.build_type_tester)
 _compiled: dict[tuple[type, str], Any] = {}
-
-# To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
-# which is a quarter of a warm batch. The name appears only in a deprecation notice.
-BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters")
-# Each invocation would list every module on the path again, to find dbt's plugins.
-PluginManager.get_prefixed_modules = staticmethod(cache(PluginManager.get_prefixed_modules))
+find_plugins = cache(PluginManager.get_prefixed_modules)
+"""Each invocation would list every module on the path again, to find dbt's plugins."""
 
 
 def for_any_command(folder: Path) -> ExitStack:
     """`folder` keeps compiled macros."""
     shortcuts = ExitStack()
+    # To name the module that declared a flag, dbt reads the source of the whole call stack: 22 times for each adapter,
+    # which is a quarter of a warm batch. The name appears only in a deprecation notice.
+    shortcuts.enter_context(replaced(BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt.adapters")))
+    shortcuts.enter_context(replaced(PluginManager, "get_prefixed_modules", staticmethod(find_plugins)))
     # dbt wants only locks of it. Those of its own choice start a further process, to track them.
     shortcuts.enter_context(replaced(mp_context, "_MP_CONTEXT", multiprocessing.get_context("fork")))
     shortcuts.enter_context(replaced(jinja.template_cache, "get_node_template", _compiler(folder)))
@@ -98,7 +98,9 @@ def for_nodes(config: Any, command: str, packages: dict[Any, Any]) -> ExitStack:
 @available.parse_none  # type: ignore[untyped-decorator]
 def _find_relation(adapter: Any, database: str, schema: str, identifier: str) -> Any:
     """dbt lists the whole schema to find one relation, which in a large project costs more than the batch."""
-    adapter.verify_database(database)
+    if database and database.strip('"').lower() != adapter.config.credentials.database.lower():
+        # The query knows only the connection's own database.
+        return BaseAdapter.get_relation(adapter, database, schema, identifier)
     cursor = adapter.connections.get_thread_connection().handle.cursor()
     with adapter.connections.exception_handler(sql := dialect_of(adapter.type()).find_relations):
         cursor.execute(sql, [[schema], [identifier]])
@@ -158,9 +160,8 @@ def _compiler(folder: Path) -> Callable[[Any], Any]:
             environment = jinja.get_environment(macro)
             file = folder / digest(macro.macro_sql, sys.version, dbt_version, jinja.jinja2.__version__)
             if not file.exists():
-                with jinja.catch_jinja(macro), tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                    draft.write(marshal.dumps(environment.compile(macro.macro_sql)))
-                Path(draft.name).replace(file)
+                with jinja.catch_jinja(macro):
+                    write_whole(file, marshal.dumps(environment.compile(macro.macro_sql)))
             code, names = marshal.loads(file.read_bytes()), environment.make_globals({})
             templates[macro.macro_sql] = environment.template_class.from_code(environment, code, names)
         return templates[macro.macro_sql]

@@ -11,7 +11,6 @@ from dbt.contracts.graph import nodes
 from dbt.contracts.graph.manifest import Manifest
 from dbt.parser.manifest import extended_mashumaro_encoder as pack
 from dbt.parser.manifest import extended_mashumuro_decoder as unpack
-from dbt.plugins.manager import PluginManager
 
 from metadag.dialects import ADAPTERS
 
@@ -27,7 +26,7 @@ def warm_up() -> None:
     ]
     for name in adapters:
         import_module(f"dbt.adapters.{name}.__version__")
-    PluginManager.get_prefixed_modules()
+    import_module("metadag.dbt.private.shortcuts").find_plugins()
     configs = (project.Project, project.ProjectFlags, project.PackageConfig, project.ProfileConfig)
     for kind in (*configs, project.Configuration, *map(FACTORY.load_plugin, adapters)):
         kind.json_schema()
