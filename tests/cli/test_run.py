@@ -80,6 +80,16 @@ def test_the_summary_speaks_only_of_selected_tasks_and_the_json_of_all(step_lab)
     assert len(json.loads(metadag(step_lab.folder, *command, "--json").stdout)["tasks"]) == 4
 
 
+def test_a_config_that_depends_on_the_window_is_parsed_again_by_the_run_that_first_parsed_the_project(step_lab):
+    step_lab.load(last="2024-01-02")
+    hook = "{{ config(post_hook='insert into raw.seen values (\\'' ~ var('start_date', '') ~ '\\')') }}"
+    step_lab.db.run("create table raw.seen (day text)")
+    step_lab.batched("a", sql=hook + COPY.format(RAW), days_max=1)
+    step_lab.model("plain", "{{ config(tags=['x', 'y']) }} select * from " + RAW)
+    assert metadag(step_lab.folder, "run", "--as-of", "2024-01-03").returncode == 0
+    assert step_lab.db.run("select day from raw.seen order by 1") == [("2024-01-01",), ("2024-01-02",)]
+
+
 def test_a_node_with_cosmoss_own_arguments_gets_them(step_lab):
     own = {"cosmos": {"operator_kwargs": {"vars": {"n": "{{ 6 * 7 }}"}}}}
     step_lab.model("own", "select {{ var('n', 0) }} as n", meta=own)
@@ -148,7 +158,10 @@ def test_the_dbt_on_path_is_used_where_only_it_has_the_adapter(step_lab, tmp_pat
     assert step_lab.rows("a", "amount") == [(4,)]
 
     step_lab.batched("slow", sql=COPY.format(f"{RAW}, (select pg_sleep(3600)) as nap"))
-    with subprocess.Popen([*command[:4], *AS_OF, "-s", "slow"], cwd=step_lab.folder, env=env) as running:
+    as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    with subprocess.Popen(
+        [*as_background_job, *command[:4], *AS_OF, "-s", "slow"], cwd=step_lab.folder, env=env
+    ) as running:
         until(lambda: step_lab.db.value(SLEEPING) or running.poll() is not None, "the slow batch")
         running.terminate()
     assert (running.returncode, step_lab.db.value(SLEEPING)) == (128 + signal.SIGTERM, 0)

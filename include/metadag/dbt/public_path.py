@@ -1,6 +1,7 @@
 """Invoking dbt as its documentation says: each invocation parses, and then runs as it does on the command line."""
 
 import json
+import os
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ class PublicPath:
         """`options` are the folders, the profile and the target."""
         self._options = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
         self._vars, self._on_event = vars, on_event
+        self._process_id = os.getpid()
 
     def load(self, folder: Path, only_for: str | None) -> str:
         """Parses, and returns a text that differs whenever the result may.
@@ -60,6 +62,8 @@ class PublicPath:
         """The result of any command. `vars` add to the project's."""
         paths = [f"--log-path={scratch}/logs", *([] if command == ["deps"] else [f"--target-path={scratch}/target"])]
         flags = [*self._options, *_QUIET, *paths, "--vars", json.dumps({**self._vars, **vars}, default=str)]
+        # The static parser keeps a pool of threads. A fork has none of them, and would wait for them for ever.
+        flags += ["--no-static-parser"] if os.getpid() != self._process_id else []
         outcome = dbtRunner(manifest, list(callbacks)).invoke([*command, *flags])
         if outcome.exception:
             raise outcome.exception

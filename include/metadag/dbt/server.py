@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -20,6 +21,8 @@ def serve() -> None:
     """A line is a method of `Dbt` with its arguments, or the answer to a question about a write."""
     from metadag.dbt.api import Dbt
 
+    # A shell starts a background job with this signal ignored, and it is how dbt is told to cancel its queries.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
 

@@ -18,7 +18,8 @@ from support.terminal import metadag
 WINDOW = "where {{ metadag.incremental_date_condition() }}"
 STAMPED = (
     "select id, date, '{{ invocation_id }}' as invocation, '{{ run_started_at }}' as started, "
-    "'{{ var('colour') }}' as colour, pg_backend_pid() as connection, "
+    "{% do var('colours').append('blue') if execute %}'{{ var('colours') | join }}' as colour, "
+    "pg_backend_pid() as connection, "
     f"current_setting('application_name') as application from {RAW} {WINDOW}"
 )
 
@@ -45,13 +46,13 @@ def test_both_paths_build_and_test_alike_and_only_the_public_one_warns(step_lab,
 
 def test_each_batch_is_an_invocation_of_its_own_on_a_connection_as_new(step_lab, path):
     lab = step_lab
-    lab.configure(vars={"colour": "red"})
+    lab.configure(vars={"colours": ["red"]})
     lab.batched("a", sql=STAMPED, days_max=1, config={"post_hook": "set application_name = 'left behind'"})
     lab.load(last="2024-01-03")
     assert lab.run("2024-01-04").built == {"a": [days(1), days(2), days(3)]}
     ids, invocations, starts, connections = zip(*lab.rows("a", "id, invocation, started, connection"), strict=True)
     assert (ids, len(set(invocations)), len(set(starts))) == ((1, 2, 3), 3, 3)
-    assert set(lab.rows("a", "colour, application")) == {("red", "dbt")}
+    assert set(lab.rows("a", "colour, application")) == {("redblue", "dbt")}
     assert (len(set(connections)) < 3) == (path == "fast")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Context, copy_context
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -53,7 +54,8 @@ class Repeater:
             # A microbatch model's command has its window in it, and so never comes again.
             if command[0] in _TASKS and self._is_fixed and "--event-time-start" not in command:
                 # dbt keeps the environment in a context variable.
-                self._noted[tuple(command)] = {**context.obj, "manifest": None}, copy_context()
+                kept = {"manifest": None, "project_vars": deepcopy(context.obj["runtime_config"].vars)}
+                self._noted[tuple(command)] = context.obj | kept, copy_context()
 
         with replaced(requires, "setup_manifest", note):
             yield
@@ -67,7 +69,9 @@ class Repeater:
         self, task: Any, noted: dict[str, Any], scratch: Path, vars: Mapping[str, Any], manifest: Any
     ) -> list[Any]:
         flags, config = noted["flags"], noted["runtime_config"]
-        config.cli_vars, config.target_path = dict(vars), f"{scratch}/target"
+        # A macro may have changed a var's list in place.
+        config.vars, config.cli_vars = deepcopy(noted["project_vars"]), deepcopy(dict(vars))
+        config.target_path = f"{scratch}/target"
         for name, value in (("vars", config.cli_vars), ("target_path", config.target_path), ("log_path", scratch)):
             # Flags are frozen, and each has two spellings.
             flags.__dict__.update({name: value, name.upper(): value})

@@ -5,7 +5,9 @@ import multiprocessing
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import deepcopy
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +74,11 @@ def for_nodes(config: Any, command: str, packages: dict[Any, Any]) -> ExitStack:
 
     def load_once(config: Any, paths: Any) -> Any:
         if (paths := tuple(paths)) not in packages:
-            packages[paths] = list(load(config, paths))
-        return packages[paths]
+            packages[paths] = [(name, package, deepcopy(package.vars)) for name, package in load(config, paths)]
+        return [(name, package) for name, package, _ in packages[paths]]
+
+    for _, package, its_vars in chain.from_iterable(packages.values()):
+        package.vars = deepcopy(its_vars)
 
     replacements: list[Replacement] = [
         (RuntimeConfig, "load_projects", load_once),
