@@ -90,6 +90,17 @@ def test_a_config_that_depends_on_the_window_is_parsed_again_by_the_run_that_fir
     assert step_lab.db.run("select day from raw.seen order by 1") == [("2024-01-01",), ("2024-01-02",)]
 
 
+def test_the_projects_hooks_have_tasks_take_turns_and_its_warnings_are_shown(step_lab):
+    lab = step_lab
+    lab.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": lab.db.output() | {"threads": 4}}}})
+    lab.configure(**{"on-run-end": "grant select on all tables in schema analytics to public"})
+    for name in "abcdef":
+        lab.model(name, "{% do exceptions.warn('Mind ' ~ this.name) if execute %} select 1 as n")
+    done = metadag(lab.folder, "run")
+    assert done.returncode == 0, done.stdout
+    assert "so tasks run one at a time" in done.stderr and "Mind f" in done.stderr
+
+
 def test_a_node_with_cosmoss_own_arguments_gets_them(step_lab):
     own = {"cosmos": {"operator_kwargs": {"vars": {"n": "{{ 6 * 7 }}"}}}}
     step_lab.model("own", "select {{ var('n', 0) }} as n", meta=own)

@@ -14,6 +14,11 @@ from metadag.planning.steps import StepGraph, is_selected
 from metadag.planning.task_ids import task_ids
 from metadag.warehouse.session import Settings
 
+_ONE_AT_A_TIME = (
+    "Each task runs the project's on-run-start and on-run-end hooks, so tasks run one at a time. "
+    "Give --threads if those hooks can run beside other tasks."
+)
+
 
 class Ended(NamedTuple):
     """How a run ended."""
@@ -52,6 +57,9 @@ def run(
             if special := [node.name for node in project.in_order(selected & project.with_cosmos_arguments)]:
                 watcher.warn(f"The meta.cosmos of {special[0]} changes how dbt runs, so this run starts an Airflow.")
             if not (in_airflow or special):
+                if not threads and session.target["has_run_hooks"] and session.target["threads"] > 1:
+                    watcher.warn(_ONE_AT_A_TIME)
+                    threads = 1
                 with watcher.watching():
                     runner = LocalRunner(session, request, selected, threads or session.target["threads"], watcher)
                     return Ended(runner.run(), unmet, unselected)

@@ -111,7 +111,9 @@ class Dbt:
             self._is_compiling = event.info.name == "NodeCompiling"
         elif event.info.name == "SQLQuery" and self._is_compiling:
             self._queries.append(event.data.sql)
-        if event.info.level in ("info", "warn", "error") and event.info.msg.strip():
+        if event.info.name == "JinjaLogWarning" and event.info.level == "warn":
+            self._log("project_warning", event.info.msg)
+        elif event.info.level in ("info", "warn", "error") and event.info.msg.strip():
             self._log(event.info.level, event.info.msg)
 
     def query(self, sql: str, bindings: list[Any] | None) -> Rows:

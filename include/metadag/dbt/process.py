@@ -113,7 +113,11 @@ class DbtProcess:
         return text
 
     def _log(self, level: str, text: str) -> None:
-        log.log(_LEVELS[level], "%s", self.scrub(text))
+        if level == "project_warning":
+            # What the project says by `exceptions.warn` is shown as our own warnings are.
+            logging.getLogger("metadag").warning("%s", self.scrub(text))
+        else:
+            log.log(_LEVELS[level], "%s", self.scrub(text))
 
     @contextmanager
     def _local(self, folder: Path, env: Mapping[str, str]) -> Iterator[Call]:

@@ -63,6 +63,10 @@ class Dialect:
         """Runs a statement on the driver's own connection, and returns the cursor."""
         raise NotImplementedError
 
+    def outlasts_reset(self, sql: str) -> bool:
+        """Whether a statement may leave something on its connection that `reset` does not undo."""
+        return False
+
     def reset(self, handle: Any) -> bool:
         """Makes a connection of the driver as good as new. False if that cannot be done."""
         return False

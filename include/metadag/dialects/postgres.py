@@ -1,10 +1,13 @@
 """PostgreSQL."""
 
 import hashlib
+import re
 import selectors
 from typing import Any
 
 from metadag.dialects.base import STARTS, Dialect, Parties, Query, double_quoted
+
+_CUSTOM_SETTING = re.compile(r'\bset_config\b|\bset\s+((session|local)\s+)?"?\w+"?\.', re.IGNORECASE)
 
 
 class Postgres(Dialect):
@@ -54,6 +57,10 @@ class Postgres(Dialect):
         finally:
             extensions.set_wait_callback(earlier)
         return cursor
+
+    def outlasts_reset(self, sql: str) -> bool:
+        # A setting such as `app.tenant` then reads as '', where a new connection gives null.
+        return bool(_CUSTOM_SETTING.search(sql))
 
     def reset(self, handle: Any) -> bool:
         from psycopg2 import Error

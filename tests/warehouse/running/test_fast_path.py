@@ -56,6 +56,13 @@ def test_each_batch_is_an_invocation_of_its_own_on_a_connection_as_new(step_lab,
     assert (len(set(connections)) < 3) == (path == "fast")
 
 
+def test_a_custom_setting_is_unknown_to_the_next_model(step_lab):
+    step_lab.model("first", "select 1 as n", pre_hook="set app.tenant = 'a'")
+    step_lab.model("second", f"select current_setting('app.tenant', true) as tenant from {ref('first')}")
+    step_lab.run()
+    assert step_lab.rows("second", "tenant") == [(None,)]
+
+
 def planned(session, model, as_of):
     run = open_run(session, options.request({"as_of": as_of}), session.project.nodes)
     return run, execute(run, Step(Action.PLAN, f"model.lab.{model}"))

@@ -19,12 +19,17 @@ class FastPath(PublicPath):
     def __init__(
         self, options: Mapping[str, str | None], vars: Vars, on_event: Callable[[Any], None], config: Any
     ) -> None:
-        super().__init__(options, vars, on_event)
+        def watch(event: Any) -> None:
+            if event.info.name == "SQLQuery":
+                self._connections.notice(event.data.sql)
+            on_event(event)
+
+        super().__init__(options, vars, watch)
         self._config = config
         self._packages: dict[Any, Any] = {}
         self._undo = ExitStack()
         self._connections = KeptConnections(config)
-        self._repeater = Repeater(config, on_event)
+        self._repeater = Repeater(config, watch)
 
     def load(self, folder: Path, only_for: str | None) -> str:
         """Reuses the saved parse only if nothing that dbt read for it has changed. Returns a digest of all that."""

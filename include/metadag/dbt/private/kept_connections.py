@@ -23,6 +23,10 @@ class KeptConnections:
         self._may_keep = not getattr(config.credentials, "role", None)
         self._idle: list[Any] = []
 
+    def notice(self, sql: str) -> None:
+        """Is told of each statement of dbt's. After one that a reset cannot undo, no connection is kept any more."""
+        self._may_keep &= not self._dialect.outlasts_reset(sql)
+
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """For the length of one invocation."""

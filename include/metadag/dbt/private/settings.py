@@ -27,6 +27,8 @@ class Target(TypedDict):
     vars: dict[str, Any]
     project_vars: dict[str, Any]
     threads: int
+    has_run_hooks: bool
+    """Whether the project itself has an on-run-start or on-run-end hook."""
     partial_parse: Any
     packages_dir: str
     packages: list[str | None]
@@ -54,6 +56,7 @@ def describe(config: Any, vars: Mapping[str, Any]) -> Target:
         "vars": json.loads(json.dumps({**config.vars.to_dict(), **vars}, default=str)),
         "project_vars": json.loads(json.dumps(config.vars.to_dict(), default=str)),
         "threads": config.threads,
+        "has_run_hooks": bool(config.on_run_start or config.on_run_end),
         "partial_parse": (config.flags or {}).get("partial_parse", True),
         "packages_dir": config.packages_install_path,
         "packages": [getattr(package, "local", None) for package in config.packages.packages],
