@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from functools import partial
@@ -107,23 +108,25 @@ def commands(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
     tools = {"metadag": _metadag, "dbt microbatch": _microbatch, "SQLMesh": sqlmesh}
     first = _START + timedelta(1)
     last = first + timedelta(sizes.command_days)
-    for days in (30, 1):
-        windows = {f"{sizes.command_days} days in {days}-day batches": (first, last)}
-        windows |= {"a daily run": (last, last + timedelta(1))} if days == 1 else {}
-        costs = {}
+    costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
+    for trial, days in enumerate([30] * sizes.repeats + [1]):
+        windows = [("warming up", _START, first), (f"{sizes.command_days} days in {days}-day batches", first, last)]
+        later = [last + timedelta(day) for day in range(sizes.repeats if days == 1 else 0)]
+        windows += [("a daily run", day, day + timedelta(1)) for day in later]
         for tool, prepare in tools.items():
-            project = Project.empty(folder / f"{tool}{days}", server, plain=tool != "metadag")
+            project = Project.empty(folder / f"{tool}{trial}", server, plain=tool != "metadag")
             command = prepare(project, days)
             # Each day arrives just before it is built, since microbatch builds a month whole.
             project.warehouse.run("create table raw.later as table raw.events")
-            for measure, (start, end) in {"warming up": (_START, first), **windows}.items():
+            for measure, start, end in windows:
                 arrived = f"select * from raw.later where date < '{end}'"
                 project.warehouse.run(f"truncate raw.events; insert into raw.events {arrived}")
-                costs[measure, tool] = _build(project, command, start, end)
+                costs[measure, tool].append(_build(project, command, start, end))
             if prepare is _microbatch:
                 log = (project.folder / "logs" / "dbt.log").read_text()
-                assert log.count(REUSED_PARSE) == len(windows), "dbt did not reuse its parse."
-        for measure in windows:
-            for peer in list(tools)[1:]:
-                yield Row(f"metadag run, {measure}", costs[measure, "metadag"], peer, costs[measure, peer])
+                assert log.count(REUSED_PARSE) == len(windows) - 1, "dbt did not reuse its parse."
+    for measure in dict.fromkeys(measure for measure, _ in costs if measure != "warming up"):
+        for peer in list(tools)[1:]:
+            ours, theirs = (Cost.typical(costs[measure, tool]) for tool in ("metadag", peer))
+            yield Row(f"metadag run, {measure}", ours, peer, theirs)
     yield _selection(folder, server, sizes)

@@ -75,7 +75,7 @@ class Warehouse:
 
 @dataclass(frozen=True)
 class Project:
-    """Its source `raw.events` has 100 rows for each of 93 days from 2023-05-31."""
+    """Its source `raw.events` has 100 rows for each of 96 days from 2023-05-31."""
 
     folder: Path
     warehouse: Warehouse
@@ -99,7 +99,7 @@ class Project:
         project.write("models/sources.yml", {"sources": [{"name": "raw", "tables": [events]}]})
         project.warehouse.run(
             "create schema raw; create table raw.events as "
-            "select id, date '2023-05-31' + id / 100 as date, id % 7 as amount from generate_series(0, 9299) as id"
+            "select id, date '2023-05-31' + id / 100 as date, id % 7 as amount from generate_series(0, 9599) as id"
         )
         return project
 

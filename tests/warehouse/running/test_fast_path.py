@@ -63,6 +63,18 @@ def test_a_custom_setting_is_unknown_to_the_next_model(step_lab):
     assert step_lab.rows("second", "tenant") == [(None,)]
 
 
+def test_macros_are_found_in_dbts_order(step_lab, path):
+    lab, define = step_lab, "{{% macro {}() %}}{}{{% endmacro %}}".format
+    lab.write("dbt_packages/other/dbt_project.yml", {"name": "other"})
+    lab.write("dbt_packages/other/macros/m.sql", define("both", 1))
+    lab.write("macros/m.sql", define("both", 2) + define("only_root", 3) + define("type_int", 4))
+    sql = "select array[{{ both() }}, {{ other.both() }}, {{ only_root() }}, {{ type_int() }}] as found"
+    lab.write("dbt_packages/other/models/theirs.sql", sql)
+    lab.model("ours", sql + ", cast('5' as {{ dbt.type_bigint() }}) as five")
+    assert lab.run().state == "success"
+    assert (lab.rows("theirs", "found"), lab.rows("ours", "found, five")) == ([([1, 1, 3, 4],)], [([2, 1, 3, 4], 5)])
+
+
 def planned(session, model, as_of):
     run = open_run(session, options.request({"as_of": as_of}), session.project.nodes)
     return run, execute(run, Step(Action.PLAN, f"model.lab.{model}"))

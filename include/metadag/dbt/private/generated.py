@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from inspect import getfile
 from pathlib import Path
@@ -42,6 +43,10 @@ def reusing_methods() -> Iterator[None]:
                 # A module's own name is found before the built-in one.
                 (names := vars(import_module(name)))["exec"] = run
                 stack.callback(names.pop, "exec")
+        with suppress(ImportError, AttributeError):
+            # It spells out each base class's name, for each method of each class.
+            helpers = import_module("mashumaro.core.meta.helpers")
+            stack.enter_context(replaced(helpers, "is_dataclass_dict_mixin", cache(helpers.is_dataclass_dict_mixin)))
         yield
     # A few have random names, and are new each time.
     if len(used.keys() - saved.keys()) > len(used) // 10:

@@ -14,12 +14,14 @@ from typing import Any
 from dbt.adapters.base import available
 from dbt.adapters.base.impl import BaseAdapter
 from dbt.adapters.factory import FACTORY
+from dbt.clients.jinja import MacroGenerator
 from dbt.config import RuntimeConfig
-from dbt.context.macros import MacroNamespace
+from dbt.context.macros import MacroNamespace, MacroNamespaceBuilder
 from dbt.context.manifest import ManifestContext
 from dbt.plugins.manager import PluginManager
 from dbt.task.runnable import GraphRunnableTask
 from dbt.version import __version__ as dbt_version
+from dbt_common import behavior_flags
 from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.clients import agate_helper, jinja
 from dbt_common.events.base_types import BaseEvent, DebugLevel
@@ -37,6 +39,8 @@ expect(BaseAdapter._schema_is_cached, "self", "database", "schema")
 expect(BehaviorFlagRendered._default_source)
 expect(EventManager.fire_event, "self", "e", "level", "node", "force_warn_or_error_handling")
 expect(GraphRunnableTask.create_schemas, "self", "adapter", "required_schemas")
+expect(MacroGenerator, "macro", "context", "node", "stack")
+expect(MacroNamespaceBuilder.add_macros, "self", "macros", "ctx")
 expect(MacroNamespace._search_order, "self")
 expect(RuntimeConfig.load_projects, "self", "paths")
 expect(RuntimeConfig.validate, "self")
@@ -47,6 +51,8 @@ expect(mp_context._MP_CONTEXT.Lock)
 Replacement = tuple[Any, str, Any]
 _to_dict, _compile = ManifestContext.to_dict, jinja.MacroFuzzEnvironment.compile
 _kept_type_tester = lru_cache(maxsize=100)(agate_helper.build_type_tester)
+_kept_notice = cache(behavior_flags.BehaviorChangeEvent)
+"""Each adapter would make the deprecation notices of all its flags anew, in case one is needed."""
 _compiled: dict[tuple[type, str], Any] = {}
 find_plugins = cache(PluginManager.get_prefixed_modules)
 """Each invocation would list every module on the path again, to find dbt's plugins."""
@@ -84,6 +90,8 @@ def for_nodes(config: Any, command: str, packages: dict[Any, Any]) -> ExitStack:
         (RuntimeConfig, "load_projects", load_once),
         (RuntimeConfig, "validate", lambda _: None),
         (ManifestContext, "to_dict", _with_all_macros),
+        (MacroNamespaceBuilder, "add_macros", _add_macros),
+        (behavior_flags, "BehaviorChangeEvent", _kept_notice),
         (agate_helper, "build_type_tester", _type_tester),
         (jinja.MacroFuzzEnvironment, "compile", _compiled_once),
         *_skipping_debug_events(),
@@ -139,6 +147,31 @@ def _with_all_macros(context: Any) -> Any:
     for macros in reversed(list(context.namespace._search_order())):
         names.update(macros)
     return names
+
+
+class _BoundMacro(MacroGenerator):  # type: ignore[misc]
+    """As its base, without the calls of three constructors."""
+
+    def __init__(self, macro: Any, context: Any, node: Any, stack: Any) -> None:
+        self.macro, self.context, self.node, self.stack = macro, context, node, stack
+
+
+if vars(_BoundMacro(1, 2, 3, 4)) != vars(MacroGenerator(1, 2, 3, 4)):
+    raise ImportError("MacroGenerator has other attributes")
+
+
+def _add_macros(builder: Any, macros: Any, context: Any) -> None:
+    """Binds one package's macros to a context. A batch has half a dozen contexts, and the parse has checked names."""
+    node, stack = builder.node, builder.thread_ctx
+    if not (bound := {macro.name: _BoundMacro(macro, context, node, stack) for macro in macros}):
+        return
+    package = next(iter(macros)).package_name
+    if package in builder.internal_package_names:
+        builder.internal_packages[package] = bound
+        return
+    builder.packages[package] = bound
+    if package in (builder.search_package, builder.root_package):
+        (builder.locals if package == builder.search_package else builder.globals).update(bound)
 
 
 def _type_tester(text_columns: Any, string_null_values: Any = ("null", "")) -> Any:
