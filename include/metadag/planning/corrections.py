@@ -84,11 +84,13 @@ def other_calendar(node: Node, history: History) -> str | None:
     meta, traits = node.batching, history.traits
     if (traits.grain, traits.timezone) == (meta.grain, meta.timezone):
         return None
-    calendar, built = meta.calendar, [piece for piece in history.days if piece[2].status == "built"]
-    if built and not traits.grain:
+    calendar, days = meta.calendar, history.days
+    spans = days.where(lambda day: day.status == "built")
+    if spans and not traits.grain:
         # Earlier releases recorded no calendar, and let it change. Their newest build tells the last one.
-        newest = max(day.seq for _, _, day in built)
-        built = [piece for piece in built if piece[2].seq == newest]
+        newest = max(max(days.seqs[days.position(*span)]) for span in spans)
+        spans &= days.built_after(newest - 1)
+    built = [piece for span in spans for piece in days.overlapping(*span)]
     if all(
         calendar.floor(start) == start and end == (calendar.shift(start, 1) if day.rows else calendar.floor(end))
         for start, end, day in built

@@ -1,6 +1,7 @@
 """What dbt generates from its own classes in every process, kept on disk. That is a quarter of its start-up."""
 
 import dataclasses
+import gc
 import marshal
 import pickle
 import sys
@@ -15,6 +16,7 @@ from typing import Any
 
 from metadag.caching import cache_folder, digest, file_stamp, write_whole
 from metadag.dbt.private import replaced
+from metadag.gc_pause import gc_paused
 
 _GENERATORS = (dataclasses.__name__, "mashumaro.core.meta.code.builder")
 
@@ -37,7 +39,7 @@ def reusing_methods() -> Iterator[None]:
         used[source] = saved.get(source) or compile(source, "<string>", "exec")
         exec(used[source], *scopes)
 
-    with ExitStack() as stack:
+    with gc_paused(), ExitStack() as stack:
         for name in _GENERATORS:
             with suppress(ImportError):
                 # A module's own name is found before the built-in one.
@@ -48,6 +50,7 @@ def reusing_methods() -> Iterator[None]:
             helpers = import_module("mashumaro.core.meta.helpers")
             stack.enter_context(replaced(helpers, "is_dataclass_dict_mixin", cache(helpers.is_dataclass_dict_mixin)))
         yield
+        gc.freeze()
     # A few have random names, and are new each time.
     if len(used.keys() - saved.keys()) > len(used) // 10:
         write_whole(file, marshal.dumps(used))
