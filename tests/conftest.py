@@ -4,6 +4,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from dbt_common.behavior_flags import BehaviorFlagRendered
 
 from metadag.sandbox import airflow_home
 from metadag.sandbox.postgres import find_binaries, private_postgres
@@ -19,6 +20,8 @@ os.environ.update(
     AIRFLOW__CORE__LOAD_EXAMPLES="false",
     AIRFLOW__COSMOS__CACHE_DIR=f"{SCRATCH.name}/cosmos",
 )
+# For each adapter, plain dbt reads the source of the whole call stack, which under pytest is deep.
+BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt.adapters")
 
 
 @pytest.fixture(scope="session")
