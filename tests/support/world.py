@@ -217,7 +217,7 @@ class World:
             self.passed |= {(test.id, row) for row in rows if not row.bad}
             bad = {row for row in rows if row.bad}
             outcomes[test.id] = Outcome(
-                "fail" if bad else "pass", fails_on=lambda days, _, bad=bad: bool(within(bad, days))
+                "fail" if bad else "pass", fails_on=lambda days, _, bad=bad: len(within(bad, days))
             )
         return outcomes
 

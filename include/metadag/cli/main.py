@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from metadag.cli import options as o
+from metadag.cli.failures import accept, why
 from metadag.cli.init import init
 from metadag.errors import InputError, MetadagError
 
@@ -172,6 +173,8 @@ def check(
     raise typer.Exit(int(any(problem.level == "error" for problem in problems)))
 
 
+app.command()(why)
+app.command()(accept)
 app.command()(init)
 
 

@@ -43,7 +43,7 @@ def _label(days: dict[str, Any]) -> str:
     return str(days["first"]) if days["first"] == days["last"] else f"{days['first']}..{days['last']}"
 
 
-def _print_table(rows: Table) -> None:
+def print_table(rows: Table) -> None:
     """A pipe has no width, and grep needs each row on one line."""
     out = console()
     if not out.is_terminal:
@@ -66,7 +66,7 @@ def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
         for held in model["held"]:
             rows.add_row(model["model"], _label(held), _styled(held["state"]), held["cause"])
     if rows.row_count:
-        _print_table(rows)
+        print_table(rows)
     left_out(unmet)
     counts = [len(model["batches"]) for model in report["models"] if model["batches"]]
     console().print(f"{sum(counts)} batch(es) of {len(counts)} model(s) to build." if counts else "No batch to build.")
@@ -89,11 +89,11 @@ def _days(report: dict[str, Any]) -> None:
     rows = table("Model", "Days", "State", "Notes")
     for model in report["models"]:
         for days in model["ranges"]:
-            if days["state"] != "passed" or "code_changed" in days["flags"]:
+            if days["state"] != "passed" or {"code_changed", "accepted"} & set(days["flags"]):
                 notes = ": ".join(filter(None, [", ".join(days["flags"]), days["cause"]]))
                 rows.add_row(model["model"], _label(days), _styled(days["state"]), notes)
     if rows.row_count:
-        _print_table(rows)
+        print_table(rows)
     else:
         out.print("\nEvery due day has passed.")
 

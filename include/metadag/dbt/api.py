@@ -79,7 +79,7 @@ class Dbt:
     def invoke(
         self, command: list[str], ids: list[str], scratch: str, vars: Vars, configs: Mapping[str, Any], reparse: bool
     ) -> list[Result]:
-        """Runs exactly these nodes. `configs` sets `where` and adds to `meta`. `reparse` parses with the vars."""
+        """Runs exactly these nodes, with the `configs` of `invocations.mark`. `reparse` parses with the vars."""
         self._queries, self._is_compiling = [], False
         adapter, window, path = self._config.credentials.type, vars.get("metadag_window"), self._path
         parse = ["parse", "--no-partial-parse", "--no-write-json"]

@@ -1,13 +1,14 @@
 """Running tests, and recording which days they passed."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 
-from metadag.errors import GateError, WarehouseError
-from metadag.execution import sources, views
+from metadag.errors import GateError, InputError, WarehouseError
+from metadag.execution import pinning, sources, views
 from metadag.execution.run import Run
-from metadag.ledger.events import Announced, Tested, Verdict
+from metadag.ledger.events import Announced, Tested
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
 from metadag.planning import assertions, scope
 from metadag.planning.state import ProjectState
@@ -15,9 +16,6 @@ from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
 
 log = logging.getLogger("metadag")
-
-_MOST_PINNING_QUERIES = 200
-_YEARS_TO_PIN = 30
 
 
 def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
@@ -27,7 +25,7 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     read = project.in_order(n.id for p in parents for n in ((*project.inputs(p), p) if p.is_live else (p,)))
     sources.watch(run, read)
     homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
-    failures, errors = [], []
+    errors = []
     with run.locked(homes, [node.key for node in read if node.is_built]):
         state = run.state(*parents)
         views.require(run, state, read)
@@ -50,31 +48,56 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
             log.info("The SQL of %s has changed, so every day is tested.", ", ".join(test.name for test in widened))
             outcomes |= run.backend.dbt.test(widened, now)
             windows |= widened
-        verdicts: dict[Node, dict[str, Verdict]] = {}
+        for test in passes:
+            if outcomes[test.id].status == "fail" and not windows[test] and assertions.knows_days(project, test):
+                # Only now, since the filter would slow every pass down. A view may have left the date column out.
+                with suppress(InputError):
+                    outcomes |= run.backend.dbt.test({test: ALL_DAYS}, now)
+                    windows[test] = ALL_DAYS
+        events: dict[Node, Tested] = {}
         for test in tests:
             outcome, verdict = outcomes[test.id], passes.get(test)
             if outcome.status == "error":
                 errors.append(f"The test {test.name} could not run. {outcome.message}")
-                continue
-            if outcome.status == "warn":
+            elif outcome.status == "warn":
                 run.warnings[test.name] = outcome.message
                 log.warning("The test %s warns: %s", test.name, outcome.message)
+            if not verdict:
+                continue
+            home = project.subjects(test)[0]
+            event = events.get(home, Tested(verdicts={}))
+            if outcome.status == "error":
+                events[home] = event.but(broken=[*event.broken, test.id])
+                continue
             if outcome.status == "fail":
-                pinned, whole = _pin(state, test, outcome, outcome.seen or windows[test])
-                verdict = verdict and assertions.judge(state, test, pinned, whole)
-                message = _describe(state, test, outcome, NO_DAYS if whole else pinned)
-                log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
-                if whole or pinned & _concern(state, test):
-                    failures.append(message)
-            elif verdict:
+                verdict = pinning.failure(state, test, outcome, outcome.seen or windows[test])
+            else:
                 _warn_if_softened(state, test)
-            if verdict:
-                verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
-                verdicts.setdefault(project.subjects(test)[0], {})[test.id] = verdict
-        for home, recorded in verdicts.items():
-            run.record(home, [Tested(verdicts=recorded)])
+            verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
+            events[home] = event.but(verdicts=event.verdicts | {test.id: verdict})
+        for home, event in events.items():
+            run.record(home, [event])
+        state = run.state(*parents)
+        failed = (_report(state, test, outcomes[test.id]) for test in tests if outcomes[test.id].status == "fail")
+        failures = list(filter(None, failed))
     if failures or errors:
         raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
+
+
+def _report(state: ProjectState, test: Assertion, outcome: Outcome) -> str | None:
+    """Logs a failure whose verdict is recorded. Returns its message if it fails the task."""
+    last = assertions.standing(state, test) if test.parents else None
+    for one, days in assertions.accepted(state, test) if last else ():
+        where = f" for {state.project.calendar(state.project.subjects(test)[0]).describe(days)}" if one.days else ""
+        log.warning("The test %s fails%s, which %s has accepted: %s", test.name, where, one.by, one.reason)
+    if last and not last.is_failure:
+        return None
+    pinned = last.failed if last and not last.whole else NO_DAYS
+    rows = sum(count for *days, count in last.failing_rows if Spans.between(*days) & pinned) if last else 0
+    is_part = last and pinned and assertions.accepted(state, test)
+    message = _describe(state, test, replace(outcome, rows=rows) if is_part else outcome, pinned)
+    log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
+    return message if not pinned or pinned & _concern(state, test) else None
 
 
 def _has_new_sql(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> bool:
@@ -109,32 +132,6 @@ def _concern(state: ProjectState, test: Assertion) -> Spans:
     origins = state.batched_shown(subject)
     written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
     return written | request.named_days(state.project.calendar(subject))
-
-
-def _pin(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> tuple[Spans, bool]:
-    """The days that fail, and whether something fails that belongs to none."""
-    if not window or not outcome.fails_on:
-        return NO_DAYS, True
-    fails_on, subject = outcome.fails_on, state.project.subjects(test)[0]
-    calendar = state.project.calendar(subject)
-    today = calendar.shift(state.request.now(calendar), 1)
-    origins = state.batched_shown(subject)
-    known = Spans.union(state.built(origin) for origin in origins)
-    known = known or Spans.between(calendar.add_days(today, -366 * _YEARS_TO_PIN), today)
-    pinned = _bisect(list(calendar.units(window & calendar.widen(known))), lambda days: fails_on(days, False))
-    return pinned, not pinned or fails_on(window - pinned, True)
-
-
-def _bisect(units: list[tuple[int, int]], fails_on: Callable[[Spans], bool]) -> Spans:
-    """When the queries run out, whole ranges are pinned: too many days, but never too few."""
-    queue, pinned = deque([units]), []
-    for _ in range(_MOST_PINNING_QUERIES):
-        if queue and (part := queue.popleft()) and fails_on(Spans(part)):
-            if len(part) == 1:
-                pinned += part
-            else:
-                queue += [part[: len(part) // 2], part[len(part) // 2 :]]
-    return Spans([*pinned, *(unit for part in queue for unit in part)])
 
 
 def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Spans) -> str:

@@ -49,11 +49,36 @@ class Verdict(Stored):
     """The digest of its SQL, less the window, as of `cleared`."""
     views: str = ""
     """For a view, the code of the views that it reads through, as of `cleared`."""
+    failing_rows: Rows = []
+    """How many rows fail on each day of `failed`, or on each range of it where the days were too many."""
+    other_rows: int | None = None
+    """How many fail on no day. None where an earlier release counted nothing."""
 
     @property
     def is_failure(self) -> bool:
         """Whether the test failed, on some days or as a whole."""
         return self.whole or bool(self.failed)
+
+
+class Acceptance(Stored):
+    """Somebody's word that a test's failure may flow on, up to so many rows."""
+
+    test: str
+    definition: str
+    days: tuple[int, int] | None
+    """None for a failure that belongs to no day."""
+    rows: int
+    by: str
+    at: int
+    reason: str
+
+    def failing_rows(self, verdict: Verdict) -> int | None:
+        """How many rows of the accepted failure the verdict has. None if it has no such failure."""
+        if verdict.definition != self.definition:
+            return None
+        if not self.days:
+            return verdict.other_rows if verdict.whole else None
+        return next((rows for start, end, rows in verdict.failing_rows if (start, end) == self.days), None)
 
 
 class Scan(Stored):
@@ -125,6 +150,16 @@ class Tested(Event):
 
     kind = "tested"
     verdicts: dict[str, Verdict]
+    broken: list[str] = []
+    """The tests that could not run."""
+
+
+class Accepted(Event):
+    """Failures were accepted, or that was taken back. One that is added replaces an earlier one of the same days."""
+
+    kind = "accepted"
+    added: list[Acceptance] = []
+    revoked: list[Acceptance] = []
 
 
 class Adopted(Event):
@@ -208,7 +243,7 @@ class Stamp(NamedTuple):
 
 KINDS: Mapping[str, type[Event]] = {
     event.kind: event
-    for event in (Began, BuiltNode, Changed, Tested, Adopted, Lost, Linked, Loaded, Announced, Described)
+    for event in (Began, BuiltNode, Changed, Tested, Accepted, Adopted, Lost, Linked, Loaded, Announced, Described)
 }
 _OBJECT = TypeAdapter(dict[str, Any])
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from metadag.ledger import events
 from metadag.ledger.days import Day, DayRecords
-from metadag.ledger.events import Described, Event, Scan, Seen, Stamp, Verdict
+from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stamp, Verdict
 from metadag.periods import Spans
 
 
@@ -31,6 +31,10 @@ class History:
     build: Build | None = None
     building: bool = False
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    broken: list[str] = field(default_factory=list)
+    """The tests that could not run when they were last tried."""
+    accepted: list[Acceptance] = field(default_factory=list)
+    """Each lasts until its test no longer fails there, or is changed."""
     baseline: dict[str, int] = field(default_factory=dict)
     """Stands in for `Day.saw` where a day was built before it had that upstream, or outside the ledger."""
     refreshed_by: list[str] = field(default_factory=list)
@@ -70,6 +74,11 @@ class History:
                 self.traits = self.traits.but(**since | event.model_dump(exclude_unset=True))
             case events.Tested():
                 self.verdicts |= event.verdicts
+                self.broken = sorted({*self.broken, *event.broken} - event.verdicts.keys())
+                self.accepted = [one for one in self.accepted if self._failing_rows(one) is not None]
+            case events.Accepted():
+                ended = {(one.test, one.days) for one in (*event.added, *event.revoked)}
+                self.accepted = [*(one for one in self.accepted if (one.test, one.days) not in ended), *event.added]
             case events.Adopted():
                 for start, end, rows in event.rows:
                     write = max(self.days.writes[self.days.position(start, end)], default=0)
@@ -91,6 +100,22 @@ class History:
             case events.Announced():
                 self.announced, self.announced_saw = self.head, event.saw
                 self.announcement = {"run": stamp.run, "clears": event.clears, "days": event.days.items}
+
+    def covering(self, test: str) -> list[Acceptance]:
+        """The acceptances that cover a failure of the test: no more rows fail than were accepted."""
+        counted = ((one, self._failing_rows(one)) for one in self.accepted if one.test == test)
+        return [one for one, rows in counted if rows is not None and rows <= one.rows]
+
+    def standing(self, test: str) -> Verdict | None:
+        """The test's last verdict, less the failures that are accepted."""
+        last, covered = self.verdicts.get(test), [one.days for one in self.covering(test)]
+        if not last or not covered:
+            return last
+        return last.but(failed=last.failed - Spans(filter(None, covered)), whole=last.whole and None not in covered)
+
+    def _failing_rows(self, accepted: Acceptance) -> int | None:
+        last = self.verdicts.get(accepted.test)
+        return accepted.failing_rows(last) if last else None
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from metadag.ledger.events import Seen, Verdict
+from metadag.ledger.events import Acceptance, Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
 from metadag.planning.state import ProjectState, onwards
@@ -15,6 +15,20 @@ _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
 def verdict(state: ProjectState, test: Assertion) -> Verdict | None:
     """How the test last ended, as its first subject's history has it. None if it has never run."""
     return state.history(state.project.subjects(test)[0]).verdicts.get(test.id)
+
+
+def standing(state: ProjectState, test: Assertion) -> Verdict | None:
+    """The same, less the failures that are accepted."""
+    return state.history(state.project.subjects(test)[0]).standing(test.id)
+
+
+def accepted(state: ProjectState, test: Assertion) -> list[tuple[Acceptance, Spans]]:
+    """The acceptances in force, each with the days that pass only because of it."""
+    last = verdict(state, test)
+    if not last or _is_redefined(test, last):
+        return []
+    covering = state.history(state.project.subjects(test)[0]).covering(test.id)
+    return [(one, Spans([one.days]) if one.days else ALL_DAYS) for one in covering]
 
 
 def applies(state: ProjectState, test: Assertion) -> bool:
@@ -72,7 +86,7 @@ def untested(state: ProjectState, test: Assertion) -> Spans:
 
 def failed(state: ProjectState, test: Assertion) -> Spans:
     """The days that the test keeps from flowing on."""
-    last = verdict(state, test)
+    last = standing(state, test)
     if last is None or not last.is_failure:
         return NO_DAYS
     if last.whole:
@@ -83,7 +97,7 @@ def failed(state: ProjectState, test: Assertion) -> Spans:
 
 def suspects(state: ProjectState, test: Assertion, subject: Node, origin: Node) -> Spans:
     """The days of a batched model at or above the subject that a failure is blamed on."""
-    last = verdict(state, test)
+    last = standing(state, test)
     if last is None or not last.is_failure:
         return NO_DAYS
     blamed = _blamed(state, last if subject.id == test.attached else last.but(failed=NO_DAYS), subject, origin)
@@ -104,8 +118,8 @@ def _left_behind(state: ProjectState, history: History) -> Iterator[tuple[str, V
 
     A verdict without a definition is from an earlier release, under which its days passed long ago.
     """
-    for id, last in history.verdicts.items():
-        if last.is_failure and last.definition and id not in state.project.tests:
+    for id in history.verdicts:
+        if id not in state.project.tests and (last := history.standing(id)) and last.is_failure and last.definition:
             yield id.split(".")[2], last
 
 
@@ -142,20 +156,34 @@ def to_rebuild(state: ProjectState, node: Node, batch_days: int) -> Spans:
     calendar, subjects = node.batching.calendar, state.project.showing(node)
     days = list(dropped_failures(state, node, subjects).values())
     for test, subject in ((its, one) for one in subjects for its in state.project.tests_of(one)):
-        last = verdict(state, test)
+        last = standing(state, test)
         if last and applies(state, test) and (blamed := suspects(state, test, subject, node)):
             first = min(calendar.ceil(calendar.add_days(blamed.end, -batch_days)), calendar.floor(blamed.end - 1))
             days.append(blamed & (calendar.widen(last.failed) | Spans.between(first, MAX_TIME)))
     return Spans.union(days) - state.days(node, lambda day: day.adopted)
 
 
-def window(state: ProjectState, test: Assertion) -> Spans | None:
-    """The days that the test has to see now, or None if it must see the whole table."""
-    project = state.project
+def _subject_by_day(project: Project, test: Assertion) -> Node | None:
+    """The node that the test judges, if it can be run on some of its days alone."""
     subject = project.subjects(test)[0] if test.parents else None
     if not subject or subject.id != test.attached or test.kind not in _WINDOWED or test.has_threshold:
         return None
-    if not subject.testing.days_max or subject.role is Role.EPHEMERAL:
+    return None if subject.role is Role.EPHEMERAL else subject
+
+
+def knows_days(project: Project, test: Assertion) -> bool:
+    """Whether each row that fails the test has a day, though no `testing.days_max` may say so."""
+    if not (subject := _subject_by_day(project, test)):
+        return False
+    shows_days = subject.is_live and bool(project.origins(subject)) and _reads_day_for_day(project, subject)
+    return subject.role is Role.BATCHED or shows_days
+
+
+def window(state: ProjectState, test: Assertion) -> Spans | None:
+    """The days that the test has to see now, or None if it must see the whole table."""
+    project = state.project
+    subject = _subject_by_day(project, test)
+    if not subject or not subject.testing.days_max:
         return None
     calendar, last = project.calendar(subject), verdict(state, test)
     batched = state.batched_shown(subject)

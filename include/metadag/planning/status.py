@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from metadag.periods import NO_DAYS, Span, Spans
+from metadag.periods import NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions, gate, planner
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
@@ -85,7 +85,18 @@ def _batched(state: ProjectState, node: Node) -> Layers:
         "adopted": state.days(node, lambda day: day.adopted),
         "code_changed": state.days(node, lambda day: not day.adopted and day.code != node.code),
     }
-    return states, flags | held, causes
+    return states, flags | held | _note_accepted(state, node, built - states["failed"], causes), causes
+
+
+def _note_accepted(state: ProjectState, node: Node, days: Spans, causes: dict[str, Spans]) -> dict[str, Spans]:
+    """Adds who accepted a failure on these days, when and why, and returns their flag."""
+    flagged = NO_DAYS
+    for test in state.project.tests_of(node):
+        for one, its_days in assertions.accepted(state, test):
+            cause = f"{test.label} failed, and {one.by} accepted that on {Calendar().name(one.at)}: {one.reason}"
+            causes[cause] = (its_days & days) | causes.get(cause, NO_DAYS)
+            flagged |= causes[cause]
+    return {"accepted": flagged}
 
 
 def _note_holds(held: list[gate.Hold], causes: dict[str, Spans]) -> dict[str, Spans]:
@@ -121,4 +132,4 @@ def _unbatched(state: ProjectState, node: Node) -> Layers:
         NO_DAYS if node.is_live and state.exists(node) else states["missing"] | (states["stale"] - states["failed"])
     )
     held = _note_holds(gate.holds(state, node, behind) if behind else [], causes)
-    return states, held, causes
+    return states, held | _note_accepted(state, node, extent - states["failed"] - states["missing"], causes), causes

@@ -191,6 +191,7 @@ def _read_node(
         is_materialized_view=materialized == "materialized_view",
         may_full_refresh=config.get("full_refresh") is not False,
         parses_window=bool(batched_code and batched_code.parses_window()),
+        pii_fields=_read_pii_fields(meta.get("pii_policy")),
         maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
         revisit_after=rules.revisit_date(raw),
     )
@@ -257,6 +258,13 @@ def _read_waits(typed: object, report: Report) -> Literal["all"] | tuple[str, ..
     return "all"
 
 
+def _read_pii_fields(policy: object) -> frozenset[str]:
+    """A list, or names with commas between them."""
+    fields = policy.get("pii_fields") if isinstance(policy, Mapping) else None
+    names = fields if isinstance(fields, list) else str(fields or "").split(",")
+    return frozenset(str(name).strip().strip('"`').lower() for name in names) - {""}
+
+
 def _read_relation(raw: Raw) -> Relation | None:
     if not raw.get("relation_name"):
         return None
@@ -302,7 +310,16 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
             code=code.digest(*settings) if code and tested else "",
             definition=code.full_digest(project_vars, settings, limiting, kind.name, freshness) if code else "",
             generic=generic.get("name"),
+            has_limit=config.get("limit") is not None,
+            has_own_name=not (tested and _is_made_up(raw["name"], generic, tested)),
         )
+
+
+def _is_made_up(name: str, generic: Raw, tested: Raw) -> bool:
+    """dbt names a generic test after its package, itself and what it tests. A long name is cut and gets a digest."""
+    is_source = tested["resource_type"] == "source"
+    words = [generic.get("namespace"), "source" * is_source, generic.get("name"), tested.get("source_name")]
+    return name.startswith("_".join(filter(None, [*words, tested["name"]]))[:30])
 
 
 def _test_settings(raw: Raw, tested: Raw) -> Iterator[object]:

@@ -70,6 +70,8 @@ class Node:
     may_full_refresh: bool = True
     parses_window: bool = False
     """Its config is computed from the window vars, so a parse made without them is wrong for it."""
+    pii_fields: frozenset[str] = frozenset()
+    """The columns of `meta.pii_policy.pii_fields`, in lower case."""
     maturity: str | None = None
     revisit_after: date | None = None
 
@@ -139,6 +141,17 @@ class Assertion:
     """A digest of all that decides whether it passes: its SQL, macros, config and the project's vars that it names."""
     generic: str | None = None
     """The name of its generic test."""
+    has_limit: bool = False
+    """dbt counts only so many of its failing rows."""
+    has_own_name: bool = True
+    """False where dbt made its name up."""
+
+    @property
+    def label(self) -> str:
+        """The test as the user wrote it: its own name, or else `not_null on fare`."""
+        if self.has_own_name or not self.generic:
+            return self.name
+        return f"{self.generic} on {self.column}" if self.column else self.generic
 
     @property
     def is_freshness(self) -> bool:

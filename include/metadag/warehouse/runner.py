@@ -30,8 +30,8 @@ class Outcome:
     message: str = ""
     rows: int = 0
     sql: str = ""
-    fails_on: Callable[[Spans, bool], bool] | None = None
-    """For a windowed test: runs it again on some days, and if asked on the rows without a day."""
+    fails_on: Callable[[Spans, bool], int] | None = None
+    """For a windowed test: counts its failing rows on some days, and if asked those without a day too."""
     seen: Spans | None = None
     """The days that its failing rows may lie in, where those are more than it was given."""
     compiled: str = ""
@@ -140,6 +140,8 @@ class Runner:
             if narrowed and narrowed.sql in outcome.sql:
                 outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
                 outcome = replace(outcome, compiled=digest(outcome.sql.replace(narrowed.sql, "")))
+            if test.has_limit and outcome.status == "fail":
+                outcome = replace(outcome, rows=max(outcome.rows, self._count(outcome.sql)))
             outcomes[test.id] = replace(outcome, sql=self._session.process.scrub(outcome.sql))
         return outcomes
 
@@ -157,12 +159,22 @@ class Runner:
         terms = [f"({term}\n)" for term in (test.where, node.testing.where, window) if term]
         return {"where": " and ".join(terms)} if terms else {}
 
-    def _rerun(self, sql: str, narrowed: WindowFilter) -> Callable[[Spans, bool], bool]:
-        def fails_on(days: Spans, or_null: bool) -> bool:
-            again = sql.replace(narrowed.sql, narrowed.column.within(days, or_null))
-            return bool(self._session.query(f"select 1 from (\n{again}\n) as failing limit 1"))
+    def _rerun(self, sql: str, narrowed: WindowFilter) -> Callable[[Spans, bool], int]:
+        return lambda days, or_null: self._count(sql.replace(narrowed.sql, narrowed.column.within(days, or_null)))
 
-        return fails_on
+    def _count(self, sql: str) -> int:
+        return int(self._session.query(f"select count(*) from (\n{sql}\n) as failing")[0][0])
+
+    def failing_rows_query(self, test: Assertion, days: Spans | None, now: int) -> str:
+        """The test's SQL, on these days if it can be narrowed. Where dbt can select whole rows, it does."""
+        subject = self._session.project.nodes[test.attached] if test.attached and days else None
+        columns = subject and columns_of(self._session, subject)
+        narrowed = WindowFilter.of(test, columns, days) if columns and days else None
+        configs = {test.id: self._config(test, narrowed, now) | {"store_failures": True}}
+        sql = self._invoke(["compile"], [test.id], configs=configs)[test.id]["sql"]
+        if narrowed and days:
+            sql = sql.replace(narrowed.sql, narrowed.column.within(days))
+        return "\n".join(line.rstrip() for line in sql.strip().splitlines() if line.strip())
 
     def _invoke(
         self,

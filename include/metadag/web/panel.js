@@ -4,6 +4,7 @@ const MOST_LISTED = 6;
 const FLAGS = {
   empty: "No rows.",
   adopted: "Adopted: it was built before metadag kept its record.",
+  accepted: "Rows that fail a test have been accepted.",
   code_changed: "Built with older model code.",
 };
 const form = byId("trigger");
@@ -44,7 +45,7 @@ function piece(model, range, days) {
   };
   const isHeld = ["blocked", "waiting"].includes(range.look);
   const word = isHeld ? `${range.look}, ${range.state}` : range.look;
-  const cause = range.cause ? `${range.cause.replace(/^(the|a|it|days) /, capital)}.` : LOOKS[range.look].means;
+  const cause = range.cause ? range.cause.replace(/^(the|a|it|days) /, capital).replace(/\.?$/, ".") : LOOKS[range.look].means;
   const flags = range.flags.filter((flag) => flag in FLAGS && flag !== range.look);
   return make(
     "div", "piece",

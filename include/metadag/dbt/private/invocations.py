@@ -18,12 +18,12 @@ TAG = "metadag_selected"
 
 
 def mark(manifest: Any, ids: list[str], configs: Mapping[str, Any]) -> None:
-    """Tags the nodes. `configs` sets `where` and adds to `meta`, node by node."""
+    """Tags the nodes. `configs` sets `where` and `store_failures`, and adds to `meta`, node by node."""
     for id in ids:
         node = manifest.expect(id)
         (node.config.tags if id in manifest.unit_tests else node.tags).append(TAG)
-        if "where" in configs.get(id, ()):
-            node.config.where = configs[id]["where"]
+        for key in {"where", "store_failures"}.intersection(configs.get(id, ())):
+            setattr(node.config, key, configs[id][key])
         if "meta" in configs.get(id, ()):
             node.config.meta = {**node.config.meta, **configs[id]["meta"]}
 

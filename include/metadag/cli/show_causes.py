@@ -1,0 +1,70 @@
+"""What `metadag why` and `metadag accept` print."""
+
+import shlex
+from textwrap import indent
+from typing import Any
+
+from rich.text import Text
+
+from metadag.cli.show import console, print_table, table
+from metadag.ledger.events import Acceptance
+from metadag.periods import Calendar
+from metadag.project.graph import Project
+from metadag.project.nodes import Assertion
+
+_MOST_HOLDS = 12
+
+
+def _place(days: dict[str, Any]) -> str:
+    return " ".join([days["model"], "..".join(dict.fromkeys(filter(None, [days["first"], days["last"]])))]).strip()
+
+
+def causes(report: dict[str, Any], model: str, project: Project) -> None:
+    """Prints each cause of `explaining.why`, what it holds, and the commands that end it."""
+    out = console()
+    if not report["causes"]:
+        out.print(f"Nothing that is due of {model} is failed, missing, stale or untested.", soft_wrap=True)
+    for cause in report["causes"]:
+        test = f": {cause['test']}" if cause["test"] else ""
+        rows = f", {cause['failing_rows']:,} failing row(s)" if cause["failing_rows"] else ""
+        note = f" ({cause['note']})" if cause["note"] else ""
+        style = "bold red" if cause["state"] == "failed" else "bold yellow"
+        out.print(Text(f"{_place(cause)} is {cause['state']}", style) + f"{test}{rows}{note}", soft_wrap=True)
+        if cause["sample"]:
+            sample = table(*cause["sample"][0])
+            for row in cause["sample"]:
+                sample.add_row(*("null" if value is None else _printable(str(value)) for value in row.values()))
+            print_table(sample)
+        if cause["query"]:
+            out.print(indent(cause["query"], "    "), style="dim", soft_wrap=True)
+        if holds := [_place(hold) for hold in cause["holds"]]:
+            more = f" and {len(holds) - _MOST_HOLDS} more" if holds[_MOST_HOLDS:] else ""
+            out.print(f"  It holds {', '.join(holds[:_MOST_HOLDS])}{more}.", soft_wrap=True)
+        out.print(*(f"  {line}" for line in _advice(cause, project)), "", sep="\n", soft_wrap=True)
+
+
+def _printable(text: str) -> str:
+    """A value from the warehouse must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _advice(cause: dict[str, Any], project: Project) -> list[str]:
+    if cause["state"] != "failed":
+        return [] if cause["note"] else ["The next routine run sees to it: metadag run"]
+    node = next(node for node in project.nodes.values() if node.name == cause["model"])
+    select, first, last = f"{'source:' * (node.resource == 'source')}{node.name}", cause["first"], cause["last"]
+    dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
+    accept = shlex.join(["metadag", "accept", "-s", select, *dates, "--test", cause["test"], "--reason"])
+    older = "" if first or not project.shown_origins(node) else ", with --date for any day but the newest"
+    return [f"Mend the data, then: metadag run{older}", f'Or let it flow on: {accept} "..."']
+
+
+def acceptances(found: list[tuple[Assertion, Acceptance]], model: str, calendar: Calendar, revoked: bool) -> None:
+    """Prints what was accepted, or taken back."""
+    out = console()
+    for test, one in found:
+        place = f"{model} {calendar.label(one.days)}" if one.days else model
+        verb = "Revoked" if revoked else "Accepted"
+        out.print(f"{verb}: {test.label}, {place}, up to {one.rows:,} failing row(s).", soft_wrap=True)
+    then = "What was built from it meanwhile stays as it is." if revoked else "The next run builds what waited."
+    out.print(then)

@@ -1,0 +1,103 @@
+"""Accepting a test's failures, and taking that back."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from metadag.errors import InputError
+from metadag.execution.run import Run
+from metadag.ledger.events import Acceptance, Accepted
+from metadag.periods import Spans
+from metadag.planning import assertions, scope
+from metadag.planning.state import ProjectState
+from metadag.project.nodes import Assertion, Node
+
+_MOST_CHARACTERS = 1000
+
+
+def read_reason(typed: str | None) -> str:
+    """As one line of printable text. Raises InputError if there is none, or too much."""
+    reason = " ".join("".join(letter if letter.isprintable() else " " for letter in typed or "").split())
+    if not reason:
+        raise InputError('Say why the failure may flow on, as in --reason "The vendor resends this day in March."')
+    if len(reason) > _MOST_CHARACTERS:
+        raise InputError(f"--reason has {len(reason):,} characters. Keep it within {_MOST_CHARACTERS:,}.")
+    return reason
+
+
+def accept(
+    run: Run, node: Node, days: Spans | None, name: str | None, by: str, reason: str
+) -> list[tuple[Assertion, Acceptance]]:
+    """Accepts the node's present failures: on these days, or for None all. `name` chooses among its tests."""
+    tests = _named(run, node, name)
+    with run.locked(f"the tests of {run.project.subjects(test)[0].key}" for test in tests):
+        state = run.state(node, *scope.tested_with(run.project, [node]))
+        signed = partial(Acceptance, by=by, at=run.request.clock, reason=reason)
+        found = [
+            (test, signed(test=test.id, definition=test.definition, days=span, rows=rows))
+            for test in tests
+            for span, rows in _failures(state, test, days)
+        ]
+        if not found:
+            raise InputError(f"There is nothing to accept. {_what_fails(state, node)}")
+        _record(run, found, "added")
+    return found
+
+
+def revoke(run: Run, node: Node, days: Spans | None, name: str | None) -> list[tuple[Assertion, Acceptance]]:
+    """Takes back what `accept` with the same choice has accepted."""
+    tests = _named(run, node, name)
+    with run.locked(f"the tests of {run.project.subjects(test)[0].key}" for test in tests):
+        found = [
+            (test, one)
+            for test in tests
+            for one in run.stored(run.project.subjects(test)[0]).accepted
+            if one.test == test.id and (days is None or (one.days and Spans([one.days]) & days))
+        ]
+        if not found:
+            raise InputError(f"No such failure of {node.name} is accepted. `metadag status` shows those that are.")
+        _record(run, found, "revoked")
+    return found
+
+
+def _record(run: Run, found: list[tuple[Assertion, Acceptance]], how: str) -> None:
+    homes: dict[Node, list[Acceptance]] = {}
+    for test, one in found:
+        homes.setdefault(run.project.subjects(test)[0], []).append(one)
+    for home, its in homes.items():
+        run.record(home, [Accepted().but(**{how: its})])
+
+
+def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
+    """A name may be dbt's, the label, or that of the generic test."""
+    tests, wanted = run.project.tests_of(node), " ".join((name or "").lower().split())
+    chosen = [t for t in tests if not wanted or wanted in (t.name.lower(), t.label.lower(), (t.generic or "").lower())]
+    if not chosen:
+        its = f"Its tests are: {', '.join(test.label for test in tests)}." if tests else "It has no test."
+        raise InputError(f"There is nothing to accept{f' under the name {name!r}' * bool(name)} on {node.name}. {its}")
+    return chosen
+
+
+def _failures(state: ProjectState, test: Assertion, days: Spans | None) -> Iterator[tuple[tuple[int, int] | None, int]]:
+    """Each failure that stands within the days, with its number of rows."""
+    last, failed = assertions.standing(state, test), assertions.failed(state, test)
+    if not last or not failed:
+        return
+    if last.other_rows is None or last.definition != test.definition:
+        raise InputError(f"The failing rows of {test.label} have not been counted as it is now. Run the model first.")
+    for start, end, rows in last.failing_rows:
+        span = Spans.between(start, end)
+        if span & failed & last.failed and (days is None or not span - days):
+            yield (start, end), rows
+    if last.whole and days is None:
+        yield None, last.other_rows
+
+
+def _what_fails(state: ProjectState, node: Node) -> str:
+    calendar, said = state.project.calendar(node), []
+    for test in state.project.tests_of(node):
+        if (last := assertions.standing(state, test)) and (failed := assertions.failed(state, test)):
+            where = (
+                "on no day, so leave the dates out" if last.whole else f"for {calendar.describe(failed & last.failed)}"
+            )
+            said.append(f"{test.label} has failed {where}.")
+    return " ".join(said) or f"No test of {node.name} has a failure that stands. `metadag why` shows what holds it."

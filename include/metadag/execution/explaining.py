@@ -1,0 +1,74 @@
+"""`metadag why` as plain data. It is the command's JSON, and so public. Nothing here writes to the warehouse."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from metadag.execution.preview import Preview
+from metadag.execution.run import Run
+from metadag.periods import ALL_DAYS, Spans
+from metadag.planning import assertions
+from metadag.planning.causes import Cause, first_causes, held_behind
+from metadag.planning.state import ProjectState
+from metadag.project.graph import Project
+from metadag.project.nodes import Assertion, Kind, Node
+from metadag.warehouse.runner import Options, Runner
+from metadag.warehouse.session import Session
+
+
+def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
+    """The first causes of those of the node's days that have not passed, one for each range of days."""
+    project = run.project
+    above = [*project.ancestors(node), node]
+    related = {other.id for top in above for other in (top, *project.descendants(top, lambda _: True))}
+    state, reports = Preview(replace(run, selected=frozenset(related))).state(), []
+    for found in first_causes(state, node, days):
+        for cause in (replace(found, days=Spans([span])) for span in found.days):
+            holds = [_place(project, held, Spans([span])) for held, its in held_behind(state, cause) for span in its]
+            report = {**_place(project, cause.node, cause.days), "state": cause.state}
+            report |= {"test": cause.test and cause.test.label, "failing_rows": None, "query": None, "sample": []}
+            if cause.test and cause.state == "failed":
+                report |= _failure(session, state, cause, cause.test, most_rows)
+            reports.append(report | {"holds": holds, "note": _note(state, cause)})
+    return {"causes": reports}
+
+
+def _place(project: Project, node: Node, days: Spans) -> dict[str, Any]:
+    first, last = (None, None) if days == ALL_DAYS else project.calendar(node).first_and_last(days.items[0])
+    return {"model": node.name, "first": first, "last": last}
+
+
+def _note(state: ProjectState, cause: Cause) -> str | None:
+    history = state.history(cause.node)
+    if cause.test and cause.test.id in history.broken:
+        return "the test could not run when it was last tried, and its task's log has the error"
+    return history.refusal
+
+
+def _failure(session: Session, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:
+    last, days = assertions.standing(state, test), None if cause.days == ALL_DAYS else cause.days
+    assert last
+    pinned = [rows for start, end, rows in last.failing_rows if Spans.between(start, end) & cause.days]
+    count = sum(pinned) if days else last.other_rows
+    if test.kind is Kind.SOURCE_FRESHNESS:
+        return {}
+    now = state.request.now(state.project.calendar(cause.node))
+    query = Runner(session, Options()).failing_rows_query(test, days, now)
+    sample = _sample(session, test, query, most_rows) if most_rows else []
+    return {"failing_rows": count or None, "query": session.process.scrub(query), "sample": sample}
+
+
+def _sample(session: Session, test: Assertion, query: str, most_rows: int) -> list[dict[str, Any]]:
+    """Without the columns that hold PII. A query that names one could give it under another name, and gets none."""
+    project = session.project
+    parents = project.in_order(test.parents)
+    hidden = {field for node in (*parents, *project.ancestors_of(parents)) for field in node.pii_fields}
+    is_named = any(re.search(rf"(?<!\w){re.escape(field)}(?!\w)", query, re.IGNORECASE) for field in hidden)
+    if is_named and test.generic != "not_null":
+        return []
+    rows = f"select * from (\n{query}\n) as failing limit"
+    names = session.dbt.column_names(f"{rows} 0")
+    return [
+        {name: value for name, value in zip(names, row, strict=True) if name.lower() not in hidden}
+        for row in session.query(f"{rows} {most_rows}")
+    ]

@@ -1,0 +1,117 @@
+"""Following days that have not passed up to their first causes, and down to what waits behind those."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
+from metadag.planning import assertions, gate, planner
+from metadag.planning.state import ProjectState, onwards
+from metadag.project.nodes import Assertion, Node, Role
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Something that has not passed, and waits for nothing else."""
+
+    node: Node
+    days: Spans
+    """ALL_DAYS where it belongs to no day."""
+    state: Literal["failed", "untested", "missing", "stale", "blocked"]
+    """`blocked` is a record that cannot be used."""
+    test: Assertion | None = None
+
+
+def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
+    """Why these days of the node have not passed, the furthest upstream first. Empty if they have."""
+    project = state.project
+    found = [cause for test in project.tests_of(node) for cause in _of_test(state, test, days)]
+    asked = {node.id: days}
+    for other in (node, *reversed(project.ancestors(node))):
+        if state.history(other).refusal and other.id in asked:
+            found.append(Cause(other, ALL_DAYS, "blocked"))
+        elif its_days := asked.get(other.id):
+            if other.role is Role.BATCHED and state.is_ordered(other):
+                its_days = Spans.between(MIN_TIME, its_days.end)
+            unbuilt, held = _unbuilt(state, other, its_days), _held(state, other, its_days)
+            found += [replace(cause, days=cause.days - held) for cause in unbuilt if cause.days - held]
+            # A view shows the rows that have failed above it.
+            read = its_days if other is node and node.is_live else _read_by(other, held)
+            found += [cause for test in project.gates(other) for cause in _of_test(state, test, read)]
+            # A node without batches has the days of those above it.
+            for parent in project.parents(other):
+                asked[parent.id] = asked.get(parent.id, NO_DAYS) | (read if other.incrementality else its_days)
+    return _merged(state, found)
+
+
+def held_behind(state: ProjectState, cause: Cause) -> Iterator[tuple[Node, Spans]]:
+    """The nodes that cannot be built because of it, with their days."""
+    project = state.project
+    bad = assertions.failed(state, cause.test) & onwards(cause.days) if cause.test and cause.state == "failed" else None
+    start = bad if bad and cause.node.incrementality and state.is_ordered(cause.node) else cause.days
+    behind = {} if cause.test else {cause.node.id: start}
+    for node in project.in_order(project.nodes):
+        reaching = Spans.union(behind.get(parent.id, NO_DAYS) for parent in project.parents(node))
+        reaching |= start if cause.test in project.gates(node) else NO_DAYS
+        if reaching and node.is_live and state.exists(node):
+            behind[node.id] = reaching
+        elif reaching:
+            days = state.readers_of(node, reaching)
+            is_ordered = node.role is Role.BATCHED and state.is_ordered(node)
+            if held := _held(state, node, onwards(days) if is_ordered else days):
+                behind[node.id] = held
+                yield node, held
+
+
+def _of_test(state: ProjectState, test: Assertion, days: Spans) -> Iterator[Cause]:
+    if not days or not assertions.applies(state, test):
+        return
+    subject, last = state.project.subjects(test)[0], assertions.standing(state, test)
+    if last and (failed := assertions.failed(state, test)) & days:
+        # A day of an ordered model is failed by any earlier one.
+        reaching = Spans.between(MIN_TIME, days.end) if failed - last.failed and not last.whole else days
+        if pinned := failed & last.failed & reaching:
+            yield Cause(subject, pinned, "failed", test)
+        if last.whole:
+            yield Cause(subject, ALL_DAYS, "failed", test)
+    elif state.exists(subject):
+        untested = assertions.untested(state, test) & days
+        if subject.role is Role.BATCHED and (built := untested & state.built(subject)):
+            yield Cause(subject, built, "untested", test)
+        elif subject.role is not Role.BATCHED and untested:
+            yield Cause(subject, ALL_DAYS, "untested", test)
+
+
+def _unbuilt(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
+    """What a run has to build of these days, whether or not it can."""
+    if node.role is Role.BATCHED:
+        due = days & state.due(node)
+        missing = state.missing(node) & due
+        return [Cause(node, missing, "missing"), Cause(node, (state.stale(node) & due) - missing, "stale")]
+    if not state.exists(node) or state.history(node).building:
+        return [Cause(node, ALL_DAYS, "missing")]
+    return [Cause(node, ALL_DAYS, "stale")] if node.role is Role.STORED and state.lags(node) else []
+
+
+def _held(state: ProjectState, node: Node, days: Spans) -> Spans:
+    """Those of the days that have to be built, and cannot."""
+    if node.role is Role.BATCHED:
+        holds = planner.gate(state, node, Spans.union(cause.days for cause in _unbuilt(state, node, days)))
+    else:
+        holds = gate.holds(state, node) if _unbuilt(state, node, days) else []
+    return Spans.union(hold.days for hold in holds)
+
+
+def _read_by(node: Node, days: Spans) -> Spans:
+    meta = node.incrementality
+    return meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after) if meta else days
+
+
+def _merged(state: ProjectState, causes: Iterable[Cause]) -> list[Cause]:
+    days: dict[Cause, Spans] = {}
+    for cause in causes:
+        key = cause if cause.days == ALL_DAYS else replace(cause, days=NO_DAYS)
+        days[key] = days.get(key, NO_DAYS) | cause.days
+    merged = [replace(key, days=its_days) for key, its_days in days.items()]
+    order = [node.id for node in state.project.in_order(cause.node.id for cause in merged)]
+    return sorted(merged, key=lambda cause: order.index(cause.node.id))
