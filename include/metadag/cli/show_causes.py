@@ -56,7 +56,8 @@ def _advice(cause: dict[str, Any], project: Project) -> list[str]:
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
     accept = shlex.join(["metadag", "accept", "-s", select, *dates, "--test", cause["test"], "--reason"])
     older = "" if first or not project.shown_origins(node) else ", with --date for any day but the newest"
-    return [f"Mend the data, then: metadag run{older}", f'Or let it flow on: {accept} "..."']
+    what = "it" if first else "all failures of that test"
+    return [f"Mend the data, then: metadag run{older}", f'Or let {what} flow on: {accept} "..."']
 
 
 def acceptances(found: list[tuple[Assertion, Acceptance]], model: str, calendar: Calendar, revoked: bool) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from metadag.errors import InputError
 from metadag.execution.run import Run
+from metadag.execution.testing import verdict_locks
 from metadag.ledger.events import Acceptance, Accepted
 from metadag.periods import Spans
 from metadag.planning import assertions, scope
@@ -29,7 +30,7 @@ def accept(
 ) -> list[tuple[Assertion, Acceptance]]:
     """Accepts the node's present failures: on these days, or for None all. `name` chooses among its tests."""
     tests = _named(run, node, name)
-    with run.locked(f"the tests of {run.project.subjects(test)[0].key}" for test in tests):
+    with run.locked(verdict_locks(run.project, tests)):
         state = run.state(node, *scope.tested_with(run.project, [node]))
         signed = partial(Acceptance, by=by, at=run.request.clock, reason=reason)
         found = [
@@ -39,14 +40,15 @@ def accept(
         ]
         if not found:
             raise InputError(f"There is nothing to accept. {_what_fails(state, node)}")
-        _record(run, found, "added")
+        for home, its in _by_record(run, found).items():
+            run.record(home, [Accepted(added=its)])
     return found
 
 
 def revoke(run: Run, node: Node, days: Spans | None, name: str | None) -> list[tuple[Assertion, Acceptance]]:
     """Takes back what `accept` with the same choice has accepted."""
     tests = _named(run, node, name)
-    with run.locked(f"the tests of {run.project.subjects(test)[0].key}" for test in tests):
+    with run.locked(verdict_locks(run.project, tests)):
         found = [
             (test, one)
             for test in tests
@@ -55,16 +57,16 @@ def revoke(run: Run, node: Node, days: Spans | None, name: str | None) -> list[t
         ]
         if not found:
             raise InputError(f"No such failure of {node.name} is accepted. `metadag status` shows those that are.")
-        _record(run, found, "revoked")
+        for home, its in _by_record(run, found).items():
+            run.record(home, [Accepted(revoked=its)])
     return found
 
 
-def _record(run: Run, found: list[tuple[Assertion, Acceptance]], how: str) -> None:
+def _by_record(run: Run, found: list[tuple[Assertion, Acceptance]]) -> dict[Node, list[Acceptance]]:
     homes: dict[Node, list[Acceptance]] = {}
     for test, one in found:
         homes.setdefault(run.project.subjects(test)[0], []).append(one)
-    for home, its in homes.items():
-        run.record(home, [Accepted().but(**{how: its})])
+    return homes
 
 
 def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
@@ -72,8 +74,8 @@ def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
     tests, wanted = run.project.tests_of(node), " ".join((name or "").lower().split())
     chosen = [t for t in tests if not wanted or wanted in (t.name.lower(), t.label.lower(), (t.generic or "").lower())]
     if not chosen:
-        its = f"Its tests are: {', '.join(test.label for test in tests)}." if tests else "It has no test."
-        raise InputError(f"There is nothing to accept{f' under the name {name!r}' * bool(name)} on {node.name}. {its}")
+        its = f"Its tests are: {', '.join(test.label for test in tests)}." if tests else "It has none at all."
+        raise InputError(f"{node.name} has no test named {name!r}. {its}" if name else f"{node.name} has no test.")
     return chosen
 
 

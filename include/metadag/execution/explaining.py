@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from metadag.errors import InputError, WarehouseError
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions
+from metadag.planning import assertions, scope
 from metadag.planning.causes import Cause, first_causes, held_behind
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
@@ -20,16 +21,26 @@ def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> 
     """The first causes of those of the node's days that have not passed, one for each range of days."""
     project = run.project
     above = [*project.ancestors(node), node]
+    # A test of two nodes holds the readers of both.
+    above += scope.tested_with(project, above)
     related = {other.id for top in above for other in (top, *project.descendants(top, lambda _: True))}
     state, reports = Preview(replace(run, selected=frozenset(related))).state(), []
     for found in first_causes(state, node, days):
         for cause in (replace(found, days=Spans([span])) for span in found.days):
-            holds = [_place(project, held, Spans([span])) for held, its in held_behind(state, cause) for span in its]
+            holds = [
+                _place(project, held, Spans([span])) for held, its in held_behind(state, cause, related) for span in its
+            ]
             report = {**_place(project, cause.node, cause.days), "state": cause.state}
-            report |= {"test": cause.test and cause.test.label, "failing_rows": None, "query": None, "sample": []}
+            report |= {
+                "test": cause.test and project.label(cause.test),
+                "failing_rows": None,
+                "query": None,
+                "sample": [],
+            }
+            report |= {"holds": holds, "note": _note(state, cause)}
             if cause.test and cause.state == "failed":
                 report |= _failure(session, state, cause, cause.test, most_rows)
-            reports.append(report | {"holds": holds, "note": _note(state, cause)})
+            reports.append(report)
     return {"causes": reports}
 
 
@@ -53,18 +64,25 @@ def _failure(session: Session, state: ProjectState, cause: Cause, test: Assertio
     if test.kind is Kind.SOURCE_FRESHNESS:
         return {}
     now = state.request.now(state.project.calendar(cause.node))
-    query = Runner(session, Options()).failing_rows_query(test, days, now)
-    sample = _sample(session, test, query, most_rows) if most_rows else []
-    return {"failing_rows": count or None, "query": session.process.scrub(query), "sample": sample}
+    found: dict[str, Any] = {"failing_rows": count or None}
+    try:
+        query = Runner(session, Options()).failing_rows_query(test, days, now)
+        found["query"] = session.process.scrub(query)
+        found["sample"] = _sample(session, test, query, most_rows) if most_rows else []
+    except (WarehouseError, InputError) as error:
+        # A failed statement may have spoilt the connection.
+        session.disconnect()
+        found["note"] = f"its rows cannot be shown now: {' '.join(str(error).split())}"
+    return found
 
 
 def _sample(session: Session, test: Assertion, query: str, most_rows: int) -> list[dict[str, Any]]:
     """Without the columns that hold PII. A query that names one could give it under another name, and gets none."""
     project = session.project
-    parents = project.in_order(test.parents)
-    hidden = {field for node in (*parents, *project.ancestors_of(parents)) for field in node.pii_fields}
+    hidden = {field for node in project.nodes.values() for field in node.pii_fields}
+    selects_as_stored = test.generic == "not_null" and all(project.nodes[id].relation for id in test.parents)
     is_named = any(re.search(rf"(?<!\w){re.escape(field)}(?!\w)", query, re.IGNORECASE) for field in hidden)
-    if is_named and test.generic != "not_null":
+    if is_named and not selects_as_stored:
         return []
     rows = f"select * from (\n{query}\n) as failing limit"
     names = session.dbt.column_names(f"{rows} 0")

@@ -1,14 +1,18 @@
 """Finding the days on which a test fails, and how many rows do."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 
+from metadag.errors import WarehouseError
 from metadag.ledger.events import Rows, Verdict
 from metadag.periods import Span, Spans
 from metadag.planning import assertions
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion
 from metadag.warehouse.runner import Outcome
+
+log = logging.getLogger("metadag")
 
 _MOST_HALVINGS = 100
 _YEARS_TO_PIN = 30
@@ -23,16 +27,24 @@ def failure(state: ProjectState, test: Assertion, outcome: Outcome, window: Span
     today = calendar.shift(state.request.now(calendar), 1)
     known = Spans.union(state.built(origin) for origin in state.batched_shown(subject))
     known = known or Spans.between(calendar.add_days(today, -366 * _YEARS_TO_PIN), today)
-    counts = _bisect(list(calendar.units(window & calendar.widen(known))), lambda days: fails_on(days, False))
-    pinned = Spans((start, end) for start, end, _ in counts) & window & calendar.widen(known)
-    other_rows = fails_on(window - pinned, True)
+    days = window & calendar.widen(known)
+    # What is accepted is counted as it was then, wherever the halving would cut it now.
+    accepted = [one.days for one in state.history(subject).accepted if one.test == test.id and one.days]
+    parts = [[span] for span in accepted] + [list(calendar.units(Spans([span]))) for span in days - Spans(accepted)]
+    try:
+        counts = _bisect(parts, lambda days: fails_on(days, False))
+        pinned = Spans((start, end) for start, end, _ in counts)
+        other_rows = fails_on(window - pinned, True)
+    except WarehouseError as error:
+        log.warning("The days on which %s fails could not be found. %s", test.name, error)
+        return failure(state, test, outcome, None)
     verdict = assertions.judge(state, test, pinned, whole=not pinned or bool(other_rows))
     return verdict.but(failing_rows=counts, other_rows=other_rows)
 
 
-def _bisect(units: list[Span], fails_on: Callable[[Spans], int]) -> Rows:
+def _bisect(parts: list[list[Span]], fails_on: Callable[[Spans], int]) -> Rows:
     """When the halvings run out, whole ranges are pinned: too many days, but never too few."""
-    queue, counts, halvings = deque([units] if units else []), [], 0
+    queue, counts, halvings = deque(parts), [], 0
     while queue:
         if not (rows := fails_on(Spans(part := queue.popleft()))):
             continue

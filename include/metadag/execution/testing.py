@@ -8,14 +8,17 @@ from dataclasses import replace
 from metadag.errors import GateError, InputError, WarehouseError
 from metadag.execution import pinning, sources, views
 from metadag.execution.run import Run
-from metadag.ledger.events import Announced, Tested
+from metadag.ledger.events import Announced, Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
 from metadag.planning import assertions, scope
 from metadag.planning.state import ProjectState
+from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
 
 log = logging.getLogger("metadag")
+
+Windows = dict[Assertion, Spans | None]
 
 
 def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
@@ -24,64 +27,82 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     parents = project.in_order(id for test in tests for id in test.parents)
     read = project.in_order(n.id for p in parents for n in ((*project.inputs(p), p) if p.is_live else (p,)))
     sources.watch(run, read)
-    homes = [f"the tests of {project.subjects(test)[0].key}" for test in tests if test.parents]
-    errors = []
-    with run.locked(homes, [node.key for node in read if node.is_built]):
+    with run.locked(verdict_locks(project, tests), [node.key for node in read if node.is_built]):
         state = run.state(*parents)
         views.require(run, state, read)
         tests = [test for test in tests if assertions.applies(state, test) and _can_run(state, test)]
         if not tests:
             return
-        windows = {test: assertions.window(state, test) for test in tests}
-        calendars = {
-            test: project.calendar(project.subjects(test)[0]) if test.parents else Calendar() for test in tests
-        }
         # Made before the tests run, so that they vouch for no write that lands meanwhile.
         passes = {test: assertions.judge(state, test) for test in tests if test.parents}
-        for test, days in windows.items():
-            log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
-        now = {test: run.request.now(calendars[test]) for test in tests}
-        outcomes = run.backend.dbt.test(windows, now)
-        if widened := {
-            test: ALL_DAYS for test in passes if _has_new_sql(state, test, outcomes[test.id], windows[test])
-        }:
-            log.info("The SQL of %s has changed, so every day is tested.", ", ".join(test.name for test in widened))
-            outcomes |= run.backend.dbt.test(widened, now)
-            windows |= widened
-        for test in passes:
-            if outcomes[test.id].status == "fail" and not windows[test] and assertions.knows_days(project, test):
-                # Only now, since the filter would slow every pass down. A view may have left the date column out.
-                with suppress(InputError):
-                    outcomes |= run.backend.dbt.test({test: ALL_DAYS}, now)
-                    windows[test] = ALL_DAYS
-        events: dict[Node, Tested] = {}
-        for test in tests:
-            outcome, verdict = outcomes[test.id], passes.get(test)
-            if outcome.status == "error":
-                errors.append(f"The test {test.name} could not run. {outcome.message}")
-            elif outcome.status == "warn":
-                run.warnings[test.name] = outcome.message
-                log.warning("The test %s warns: %s", test.name, outcome.message)
-            if not verdict:
-                continue
-            home = project.subjects(test)[0]
-            event = events.get(home, Tested(verdicts={}))
-            if outcome.status == "error":
-                events[home] = event.but(broken=[*event.broken, test.id])
-                continue
-            if outcome.status == "fail":
-                verdict = pinning.failure(state, test, outcome, outcome.seen or windows[test])
-            else:
-                _warn_if_softened(state, test)
-            verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
-            events[home] = event.but(verdicts=event.verdicts | {test.id: verdict})
-        for home, event in events.items():
-            run.record(home, [event])
+        outcomes, windows = _run(run, state, tests)
+        _record(run, state, passes, outcomes, windows)
         state = run.state(*parents)
-        failed = (_report(state, test, outcomes[test.id]) for test in tests if outcomes[test.id].status == "fail")
-        failures = list(filter(None, failed))
+    failures, errors = [], []
+    for test in tests:
+        outcome = outcomes[test.id]
+        if outcome.status == "error":
+            errors.append(f"The test {test.name} could not run. {outcome.message}")
+        elif outcome.status == "warn":
+            run.warnings[test.name] = outcome.message
+            log.warning("The test %s warns: %s", test.name, outcome.message)
+        elif outcome.status == "fail" and (message := _report(state, test, outcome)):
+            failures.append(message)
     if failures or errors:
         raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
+
+
+def verdict_locks(project: Project, tests: Iterable[Assertion]) -> list[str]:
+    """The locks to hold while deciding how these tests stand."""
+    return [_lock_of_verdicts(project.subjects(test)[0]) for test in tests if test.parents]
+
+
+def _lock_of_verdicts(node: Node) -> str:
+    return f"the tests of {node.key}"
+
+
+def _run(run: Run, state: ProjectState, tests: list[Assertion]) -> tuple[dict[str, Outcome], Windows]:
+    """Runs each test, and again where it has to see every day or tell its days. Returns the last of each."""
+    project, dbt = run.project, run.backend.dbt
+    windows = {test: assertions.window(state, test) for test in tests}
+    calendars = {test: project.calendar(project.subjects(test)[0]) if test.parents else Calendar() for test in tests}
+    for test, days in windows.items():
+        log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
+    now = {test: run.request.now(calendars[test]) for test in tests}
+    outcomes = dbt.test(windows, now)
+    recorded = [test for test in tests if test.parents]
+    if widened := {test: ALL_DAYS for test in recorded if _has_new_sql(state, test, outcomes[test.id], windows[test])}:
+        log.info("The SQL of %s has changed, so every day is tested.", ", ".join(test.name for test in widened))
+        outcomes |= dbt.test(widened, now)
+        windows |= widened
+    for test in recorded:
+        if outcomes[test.id].status == "fail" and not windows[test] and assertions.knows_days(project, test):
+            # Only now, since the filter would slow every pass down. A view may have left the date column out.
+            with suppress(InputError, WarehouseError):
+                if (by_day := dbt.test({test: ALL_DAYS}, now)[test.id]).status == "fail":
+                    outcomes[test.id], windows[test] = by_day, ALL_DAYS
+    return outcomes, windows
+
+
+def _record(
+    run: Run, state: ProjectState, passes: dict[Assertion, Verdict], outcomes: dict[str, Outcome], windows: Windows
+) -> None:
+    """One event for each node that keeps verdicts. `passes` holds each test's verdict in case it has not failed."""
+    events: dict[Node, Tested] = {}
+    for test, verdict in passes.items():
+        outcome, home = outcomes[test.id], run.project.subjects(test)[0]
+        event = events.get(home, Tested(verdicts={}))
+        if outcome.status == "error":
+            events[home] = event.but(broken=[*event.broken, test.id])
+            continue
+        if outcome.status == "fail":
+            verdict = pinning.failure(state, test, outcome, outcome.seen or windows[test])
+        else:
+            _warn_if_softened(state, test)
+        verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
+        events[home] = event.but(verdicts=event.verdicts | {test.id: verdict})
+    for home, event in events.items():
+        run.record(home, [event])
 
 
 def _report(state: ProjectState, test: Assertion, outcome: Outcome) -> str | None:
@@ -175,7 +196,7 @@ def run_unit_tests(run: Run, node: Node) -> None:
 
 def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
     """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
-    with run.locked([f"the tests of {node.key}"]):
+    with run.locked([_lock_of_verdicts(node)]):
         state = run.state(node, *scope.tested_with(run.project, [node]))
         history = state.history(node)
         tests = [test for test in run.project.tests_of(node) if assertions.applies(state, test)]

@@ -8,6 +8,7 @@ from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
+from metadag.project.strategy import is_same_column
 
 _WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
 
@@ -71,9 +72,10 @@ def _is_redefined(test: Assertion, last: Verdict) -> bool:
 def untested(state: ProjectState, test: Assertion) -> Spans:
     """The days that the test has yet to see: those written since it last ran, or all if any may have changed."""
     subjects, last = state.project.subjects(test), verdict(state, test)
-    if last is None or _is_redefined(test, last):
+    is_broken = test.id in state.history(subjects[0]).broken
+    if last is None or _is_redefined(test, last) or is_broken:
         # Nothing will ever run the tests of a relation that is built elsewhere, so they cannot be waited for.
-        if not any(node.is_built and not state.history(node).outside for node in subjects):
+        if not is_broken and not any(node.is_built and not state.history(node).outside for node in subjects):
             return NO_DAYS
         never_seen = window(state, test)
         return ALL_DAYS if never_seen is None else never_seen
@@ -176,7 +178,9 @@ def knows_days(project: Project, test: Assertion) -> bool:
     if not (subject := _subject_by_day(project, test)):
         return False
     shows_days = subject.is_live and bool(project.origins(subject)) and _reads_day_for_day(project, subject)
-    return subject.role is Role.BATCHED or shows_days
+    # Another column than the one by which days are written would blame the wrong days.
+    column = subject.testing.date_column or subject.date_column
+    return subject.role is Role.BATCHED or (shows_days and is_same_column(column, project.day_column(subject) or ""))
 
 
 def window(state: ProjectState, test: Assertion) -> Spans | None:

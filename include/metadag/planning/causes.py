@@ -44,13 +44,13 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
     return _merged(state, found)
 
 
-def held_behind(state: ProjectState, cause: Cause) -> Iterator[tuple[Node, Spans]]:
-    """The nodes that cannot be built because of it, with their days."""
+def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iterator[tuple[Node, Spans]]:
+    """Those of some nodes that cannot be built because of it, with their days."""
     project = state.project
     bad = assertions.failed(state, cause.test) & onwards(cause.days) if cause.test and cause.state == "failed" else None
     start = bad if bad and cause.node.incrementality and state.is_ordered(cause.node) else cause.days
     behind = {} if cause.test else {cause.node.id: start}
-    for node in project.in_order(project.nodes):
+    for node in project.in_order(among):
         reaching = Spans.union(behind.get(parent.id, NO_DAYS) for parent in project.parents(node))
         reaching |= start if cause.test in project.gates(node) else NO_DAYS
         if reaching and node.is_live and state.exists(node):
@@ -97,8 +97,11 @@ def _held(state: ProjectState, node: Node, days: Spans) -> Spans:
     """Those of the days that have to be built, and cannot."""
     if node.role is Role.BATCHED:
         holds = planner.gate(state, node, Spans.union(cause.days for cause in _unbuilt(state, node, days)))
+    elif _unbuilt(state, node, days):
+        holds = gate.holds(state, node)
     else:
-        holds = gate.holds(state, node) if _unbuilt(state, node, days) else []
+        # Each run builds a table again, even where no write above it is recorded.
+        holds = [hold for hold in gate.holds(state, node) if hold.kind == "blocked"] if node.role is Role.STORED else []
     return Spans.union(hold.days for hold in holds)
 
 

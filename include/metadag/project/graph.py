@@ -123,6 +123,11 @@ class Project:
         """The tests that count toward the node: those that have it among their `subjects`."""
         return self._tests_of.get(node.id, [])
 
+    def label(self, test: Assertion) -> str:
+        """The test as the user wrote it, or dbt's name for it where another test of its node would read the same."""
+        alike = [other for node in self.subjects(test) for other in self.tests_of(node) if other.label == test.label]
+        return test.label if set(alike) <= {test} else test.name
+
     def tests_above(self, node: Node) -> list[Assertion]:
         """The tests that the node itself waits on."""
         return [self.tests[id] for id in sorted(self._waits.get(node.id, ()))]

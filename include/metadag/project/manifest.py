@@ -317,8 +317,8 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
 
 def _is_made_up(name: str, generic: Raw, tested: Raw) -> bool:
     """dbt names a generic test after its package, itself and what it tests. A long name is cut and gets a digest."""
-    is_source = tested["resource_type"] == "source"
-    words = [generic.get("namespace"), "source" * is_source, generic.get("name"), tested.get("source_name")]
+    source = "source" if tested["resource_type"] == "source" else None
+    words = [generic.get("namespace"), source, generic.get("name"), tested.get("source_name")]
     return name.startswith("_".join(filter(None, [*words, tested["name"]]))[:30])
 
 

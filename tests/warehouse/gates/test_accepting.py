@@ -187,3 +187,48 @@ def test_the_commands_refuse_bad_input_and_the_one_that_why_prints_works(lab):
     (model,) = json.loads(metadag(lab.folder, "status", "-s", "a", "--json", *as_of).stdout)["models"]
     assert "and sam accepted that on 20" in model["ranges"][1]["cause"]
     assert ": It's {{ 1 }} [bold]%s <b>" in metadag(lab.folder, "status", *as_of).stdout
+
+
+def test_a_sources_test_that_passed_before_and_cannot_run_now_holds_its_readers(lab):
+    lab.load()
+    lab.batched("a")
+    lab.db.run("create table raw.switch as select 1 as divisor")
+    lab.write("tests/checked.sql", f"select * from {RAW}, raw.switch where 1 / divisor = 2")
+    assert lab.run("2024-01-10").state == "success"
+    lab.db.run("update raw.switch set divisor = 0")
+    assert lab.run().state == "failed"
+    lab.run(select="a")
+    assert len(lab.rows("a")) == 9
+    assert brief(why(lab, "a")) == [("raw.events", None, "untested", "checked", None)]
+    lab.db.run("update raw.switch set divisor = 1")
+    assert lab.run().built == {"a": [days(10)]}
+
+
+def test_why_knows_the_tables_behind_a_test_of_two_nodes_and_outlasts_a_query_that_breaks(lab):
+    lab.load()
+    lab.db.run("create table raw.known as select id from raw.events")
+    lab.model("customers", "select * from raw.known")
+    known = {"relationships": {"arguments": {"to": "ref('customers')", "field": "id"}}}
+    lab.model("orders", f"select * from {RAW}", columns={"id": [known]})
+    lab.model("report", f"select * from {ref('customers')}")
+    assert lab.run().state == "success"
+    lab.db.run("delete from raw.known where id = 1")
+    lab.run()
+    (cause,) = why(lab, "orders")
+    assert (cause["failing_rows"], [hold["model"] for hold in cause["holds"]]) == (1, ["report"])
+
+    lab.db.run("drop table analytics.orders")
+    (cause,) = (cause for cause in why(lab, "report") if cause["state"] == "failed")
+    assert (cause["test"], cause["sample"], "cannot be shown" in cause["note"]) == ("relationships on id", [], True)
+
+
+def test_accepted_ranges_stay_accepted_as_days_are_added(lab, monkeypatch):
+    monkeypatch.setattr("metadag.execution.pinning._MOST_HALVINGS", 1)
+    lab.load()
+    spoil(lab, 2)
+    spoil(lab, 7)
+    lab.batched("a", columns={"amount": ["not_null"]})
+    lab.run("2024-01-09")
+    assert [one.rows for _, one in accept(lab, "a")] == [1, 1]
+    assert lab.run().state == "success"
+    assert lab.status("a") == [(days(1, 8), "passed", "accepted"), (days(9, 10), "passed")]
