@@ -27,17 +27,16 @@ def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> 
     state, reports = Preview(replace(run, selected=frozenset(related))).state(), []
     for found in first_causes(state, node, days):
         for cause in (replace(found, days=Spans([span])) for span in found.days):
-            holds = [
-                _place(project, held, Spans([span])) for held, its in held_behind(state, cause, related) for span in its
-            ]
-            report = {**_place(project, cause.node, cause.days), "state": cause.state}
-            report |= {
+            behind = held_behind(state, cause, related)
+            report = _place(project, cause.node, cause.days) | {
+                "state": cause.state,
                 "test": cause.test and project.label(cause.test),
                 "failing_rows": None,
                 "query": None,
                 "sample": [],
+                "holds": [_place(project, held, Spans([span])) for held, its in behind for span in its],
+                "note": _note(state, cause),
             }
-            report |= {"holds": holds, "note": _note(state, cause)}
             if cause.test and cause.state == "failed":
                 report |= _failure(session, state, cause, cause.test, most_rows)
             reports.append(report)
