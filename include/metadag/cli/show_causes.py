@@ -19,8 +19,8 @@ def _place(days: dict[str, Any]) -> str:
     return " ".join([days["model"], "..".join(dict.fromkeys(filter(None, [days["first"], days["last"]])))]).strip()
 
 
-def causes(report: dict[str, Any], model: str, project: Project) -> None:
-    """Prints each cause of `explaining.why`, what it holds, and the commands that end it."""
+def causes(report: dict[str, Any], model: str, project: Project, flags: list[str]) -> None:
+    """Prints each cause of `explaining.why`, what it holds, and the commands, with `flags`, that end it."""
     out = console()
     if not report["causes"]:
         out.print(f"Nothing that is due of {model} is failed, missing, stale or untested.", soft_wrap=True)
@@ -40,7 +40,7 @@ def causes(report: dict[str, Any], model: str, project: Project) -> None:
         if holds := [_place(hold) for hold in cause["holds"]]:
             more = f" and {len(holds) - _MOST_HOLDS} more" if holds[_MOST_HOLDS:] else ""
             out.print(f"  It holds {', '.join(holds[:_MOST_HOLDS])}{more}.", soft_wrap=True)
-        out.print(*(f"  {line}" for line in _advice(cause, project)), "", sep="\n", soft_wrap=True)
+        out.print(*(f"  {line}" for line in _advice(cause, project, flags)), "", sep="\n", soft_wrap=True)
 
 
 def _printable(text: str) -> str:
@@ -48,16 +48,17 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _advice(cause: dict[str, Any], project: Project) -> list[str]:
+def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[str]:
+    run = shlex.join(["metadag", "run", *flags])
     if cause["state"] != "failed":
-        return [] if cause["note"] else ["The next routine run sees to it: metadag run"]
+        return [] if cause["note"] else [f"It waits only for a run: {run}"]
     node = next(node for node in project.nodes.values() if node.name == cause["model"])
     select, first, last = f"{'source:' * (node.resource == 'source')}{node.name}", cause["first"], cause["last"]
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
-    accept = shlex.join(["metadag", "accept", "-s", select, *dates, "--test", cause["test"], "--reason"])
+    accept = shlex.join(["metadag", "accept", *flags, "-s", select, *dates, "--test", cause["test"], "--reason"])
     older = "" if first or not project.shown_origins(node) else ", with --date for any day but the newest"
     what = "it" if first else "all failures of that test"
-    return [f"Mend the data, then: metadag run{older}", f'Or let {what} flow on: {accept} "..."']
+    return [f"Mend the data, then: {run}{older}", f'Or let {what} flow on: {accept} "..."']
 
 
 def acceptances(found: list[tuple[Assertion, Acceptance]], model: str, calendar: Calendar, revoked: bool) -> None:
@@ -67,5 +68,9 @@ def acceptances(found: list[tuple[Assertion, Acceptance]], model: str, calendar:
         place = f"{model} {calendar.label(one.days)}" if one.days else model
         verb = "Revoked" if revoked else "Accepted"
         out.print(f"{verb}: {test.label}, {place}, up to {one.rows:,} failing row(s).", soft_wrap=True)
-    then = "What was built from it meanwhile stays as it is." if revoked else "The next run builds what waited."
+    then = (
+        "What was built from it meanwhile stays as it is."
+        if revoked
+        else "The next run builds what waited only for this."
+    )
     out.print(then)

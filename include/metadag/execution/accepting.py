@@ -13,12 +13,13 @@ from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion, Node
 
 _MOST_CHARACTERS = 1000
+_NO_TEST = "{0} has no test. `metadag why -s {0}` names the failure that holds it, and the command that accepts that."
 
 
 def read_reason(typed: str | None) -> str:
     """As one line of printable text. Raises InputError if there is none, or too much."""
     reason = " ".join("".join(letter if letter.isprintable() else " " for letter in typed or "").split())
-    if not reason:
+    if not any(map(str.isalnum, reason)):
         raise InputError('Say why the failure may flow on, as in --reason "The vendor resends this day in March."')
     if len(reason) > _MOST_CHARACTERS:
         raise InputError(f"--reason has {len(reason):,} characters. Keep it within {_MOST_CHARACTERS:,}.")
@@ -75,7 +76,7 @@ def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
     chosen = [t for t in tests if not wanted or wanted in (t.name.lower(), t.label.lower(), (t.generic or "").lower())]
     if not chosen:
         its = f"Its tests are: {', '.join(test.label for test in tests)}." if tests else "It has none at all."
-        raise InputError(f"{node.name} has no test named {name!r}. {its}" if name else f"{node.name} has no test.")
+        raise InputError(f"{node.name} has no test named {name!r}. {its}" if name else _NO_TEST.format(node.name))
     return chosen
 
 

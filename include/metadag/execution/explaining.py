@@ -25,6 +25,9 @@ def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> 
     above += scope.tested_with(project, above)
     related = {other.id for top in above for other in (top, *project.descendants(top, lambda _: True))}
     state, reports = Preview(replace(run, selected=frozenset(related))).state(), []
+    if node.incrementality and not days & state.due(node) and days != ALL_DAYS:
+        due = node.batching.calendar.describe(state.due(node)) or "none yet"
+        raise InputError(f"That day of {node.name} is not due. Choose among those that are ({due}).")
     for found in first_causes(state, node, days):
         for cause in (replace(found, days=Spans([span])) for span in found.days):
             behind = held_behind(state, cause, related)
@@ -67,7 +70,10 @@ def _failure(session: Session, state: ProjectState, cause: Cause, test: Assertio
     try:
         query = Runner(session, Options()).failing_rows_query(test, days, now)
         found["query"] = session.process.scrub(query)
-        found["sample"] = _sample(session, test, query, most_rows) if most_rows else []
+        if most_rows and _may_show_rows(state.project, test, query):
+            found["sample"] = _sample(session, query, most_rows)
+        elif most_rows:
+            found["note"] = "its rows are not shown, since they may hold PII"
     except (WarehouseError, InputError) as error:
         # A failed statement may have spoilt the connection.
         session.disconnect()
@@ -75,14 +81,20 @@ def _failure(session: Session, state: ProjectState, cause: Cause, test: Assertio
     return found
 
 
-def _sample(session: Session, test: Assertion, query: str, most_rows: int) -> list[dict[str, Any]]:
-    """Without the columns that hold PII. A query that names one could give it under another name, and gets none."""
-    project = session.project
-    hidden = {field for node in project.nodes.values() for field in node.pii_fields}
-    selects_as_stored = test.generic == "not_null" and all(project.nodes[id].relation for id in test.parents)
-    is_named = any(re.search(rf"(?<!\w){re.escape(field)}(?!\w)", query, re.IGNORECASE) for field in hidden)
-    if is_named and not selects_as_stored:
-        return []
+def _may_show_rows(project: Project, test: Assertion, query: str) -> bool:
+    """Whether no PII can stand in the query's result under another name than the one that is declared."""
+    parents = project.in_order(test.parents)
+    if not (fields := {field for node in (*parents, *project.ancestors_of(parents)) for field in node.pii_fields}):
+        return True
+    if not test.generic or not all(node.pii_fields and node.relation for node in parents):
+        return False
+    is_named = any(re.search(rf"(?<!\w){re.escape(field)}(?!\w)", query, re.IGNORECASE) for field in fields)
+    return test.generic == "not_null" or not is_named
+
+
+def _sample(session: Session, query: str, most_rows: int) -> list[dict[str, Any]]:
+    """Without the columns that any node names as PII."""
+    hidden = {field for node in session.project.nodes.values() for field in node.pii_fields}
     rows = f"select * from (\n{query}\n) as failing limit"
     names = session.dbt.column_names(f"{rows} 0")
     return [

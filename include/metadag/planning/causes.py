@@ -26,6 +26,10 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
     """Why these days of the node have not passed, the furthest upstream first. Empty if they have."""
     project = state.project
     found = [cause for test in project.tests_of(node) for cause in _of_test(state, test, days)]
+    if days == ALL_DAYS:
+        # Any failure above it fails a routine run, whether or not one of its days has to be built.
+        above = {test: None for other in (*project.ancestors(node), node) for test in project.gates(other)}
+        found += [cause for test in above for cause in _of_test(state, test, days) if cause.state == "failed"]
     asked = {node.id: days}
     for other in (node, *reversed(project.ancestors(node))):
         if state.history(other).refusal and other.id in asked:

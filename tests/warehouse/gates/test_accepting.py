@@ -10,7 +10,7 @@ from metadag.execution import accepting, explaining
 from metadag.execution.run import open_run
 from metadag.periods import ALL_DAYS, Calendar
 from support.days import days, spoil
-from support.lab import RAW, ref
+from support.lab import COPY, RAW, ref
 from support.outcomes import failures, named
 from support.terminal import metadag
 
@@ -166,7 +166,7 @@ def test_the_commands_refuse_bad_input_and_the_one_that_why_prints_works(lab):
     lab.batched("b", ref("a"))
     lab.run()
     for arguments, said in {
-        "-s a": "Say why the failure may flow on",
+        "-s a --reason ...": "Say why the failure may flow on",
         "-s a --reason x --test unique": "nothing to accept. not_null on amount has failed for 2024-01-04",
         "-s a --reason x --test nope": "Its tests are: ",
         "-s nope --reason x": "matches no model",
@@ -177,9 +177,9 @@ def test_the_commands_refuse_bad_input_and_the_one_that_why_prints_works(lab):
         assert (done.returncode, said in done.stderr) == (2, True), done.stderr
     assert lab.events("a", "accepted") == []
 
-    printed = metadag(lab.folder, "why", "-s", "b", "--date", "2024-01-04").stdout
+    printed = metadag(lab.folder, "why", "-s", "b", "--date", "2024-01-04", "-t", "dev").stdout
     assert "a 2024-01-04 is failed: not_null on amount, 1 failing row(s)" in printed
-    assert "metadag accept -s a --date 2024-01-04 --test 'not_null on amount' --reason" in printed
+    assert "metadag accept --target dev -s a --date 2024-01-04 --test 'not_null on amount' --reason" in printed
     reason = "It's {{ 1 }} [bold]%s\r\n<b>"
     choice = ["-s", "a", "--date", "2024-01-04", "--test", "not_null on amount"]
     assert metadag(lab.folder, "accept", *choice, "--reason", reason, LOGNAME="sam").returncode == 0
@@ -232,3 +232,18 @@ def test_accepted_ranges_stay_accepted_as_days_are_added(lab, monkeypatch):
     assert [one.rows for _, one in accept(lab, "a")] == [1, 1]
     assert lab.run().state == "success"
     assert lab.status("a") == [(days(1, 8), "passed", "accepted"), (days(9, 10), "passed")]
+
+
+def test_why_names_a_failure_above_a_model_that_is_built_and_shows_no_rows_where_pii_may_be_renamed(lab):
+    lab.load()
+    lab.source(config={"meta": {"pii_policy": {"has_pii": True, "pii_fields": "id, other"}}})
+    lab.model("t", f"select id as renamed, date, amount from {RAW}", columns={"amount": ["not_null"]})
+    lab.batched("a", sql=COPY.format(ref("t")).replace("id,", ""))
+    lab.run()
+    spoil(lab, 3)
+    lab.run()
+    lab.write("tests/whole_row.sql", f"select e from {RAW} as e where amount is null")
+    lab.run()
+    causes = why(lab, "a")
+    assert [(cause["test"], cause["sample"]) for cause in causes] == [("whole_row", []), ("not_null on amount", [])]
+    assert all("may hold PII" in cause["note"] for cause in causes)
