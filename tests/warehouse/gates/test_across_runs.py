@@ -63,7 +63,8 @@ def test_a_run_for_another_day_builds_that_day_but_not_the_mart(lab):
 
 
 def test_a_failure_of_the_whole_model_blocks_every_day_and_rebuilds_only_the_newest_batch(lab):
-    lab.batched("clean", columns=PRESENT, days_max=5)
+    whole = {"amount": [named("not_null", "present", {"meta": {"windowed": False}})]}
+    lab.batched("clean", columns=whole, days_max=5)
     lab.batched("daily", ref("clean"))
     lab.load()
     spoil(lab, 2)

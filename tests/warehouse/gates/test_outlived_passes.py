@@ -150,9 +150,10 @@ def test_a_test_or_view_that_a_variable_has_changed_sees_every_day(lab, monkeypa
 def test_a_failing_test_that_is_softened_names_the_days_that_keep_their_rows(lab):
     lab.load()
     spoil(lab, 2)
-    lab.batched("a", columns=PRESENT, days_max=5)
+    whole = {"meta": {"windowed": False}}
+    lab.batched("a", columns={"amount": [named("not_null", "present", whole)]}, days_max=5)
     lab.run()
-    lab.batched("a", columns={"amount": [named("not_null", "present", {"where": "id > 3"})]}, days_max=5)
+    lab.batched("a", columns={"amount": [named("not_null", "present", {**whole, "where": "id > 3"})]}, days_max=5)
     assert f"passes now that it has been changed. a {days(1, 5)} still has the rows" in lab.run().log
 
 
