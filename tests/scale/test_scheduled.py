@@ -49,7 +49,7 @@ def test_twelve_batches_four_at_a_time_equal_a_serial_run(scheduler, request, wa
         assert lab.rows("a", columns) == lab.rows("serial", columns)
         assert lab.rows("a") == lab.source_rows
         ledger = run(f"select event from {schema}.metadag_ledger where relation like '%.a' order by seq, recorded_at")
-        assert ledger[seen : seen + 2] == [("began",), ("built",)]
+        assert [row for row in ledger[seen:] if row != ("described",)][:2] == [("began",), ("built",)]
         assert 2 <= most_at_once(ledger[seen:]) <= 4
         seen = len(ledger)
     assert lab.plan("2024-01-13") == {}

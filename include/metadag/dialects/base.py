@@ -35,6 +35,8 @@ class Dialect:
     """Whether importing the adapter starts no thread, so that the process which forks tasks may do it."""
     runs_directly = False
     """Whether our connection runs its statements by `run_directly`, each in a transaction of its own."""
+    cursor_names_types = False
+    """Whether a column's type is taken from the driver, because dbt's name for it leaves out `with time zone`."""
     placeholder: str | None = None
     """The driver's mark for a bound value. If None, dbt is asked."""
     find_relations: str | None = None

@@ -7,6 +7,7 @@ class Trino(Dialect):
     """Tested with Iceberg tables."""
 
     shares_temporary_tables = True
+    cursor_names_types = True
 
     def default_strategy(self, has_key: bool) -> str:
         return "append"

@@ -72,6 +72,8 @@ class Connection:
 
     def column_type(self, sql: str) -> str:
         with nullcontext(self.writer) if self.writer else self._connected() as adapter:
+            if self._dialect.cursor_names_types:
+                return str(adapter.add_query(sql, auto_begin=False)[1].description[0][1])
             if self.writer or not self._dialect.runs_directly:
                 return str(adapter.get_column_schema_from_query(sql)[0].dtype)
             cursor = self._dialect.run_directly(adapter.connections.get_thread_connection().handle, sql, None)
