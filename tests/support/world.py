@@ -3,6 +3,7 @@
 import zlib
 from collections import namedtuple
 from contextlib import nullcontext
+from copy import deepcopy
 from datetime import UTC, datetime
 
 from metadag.errors import GateError, WarehouseError
@@ -128,6 +129,9 @@ class World:
 
     def forget(self):
         pass
+
+    def hand_over(self):
+        self.histories = deepcopy(self.histories)
 
     def read(self, keys):
         return {key: self.histories.setdefault(key, History()) for key in keys}

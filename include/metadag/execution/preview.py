@@ -30,7 +30,7 @@ class Preview:
         asked = run.around(*selected, *tested)
         run.backend.tables.kinds([node for node in asked if node.is_built])
         self._histories = run.histories(asked, [*run.around(*project.ancestors_of(selected)), *below])
-        self._copied: set[str] = set()
+        self._own: set[str] = set()
         for node in asked:
             if not self._histories[node.id].refusal:
                 self._reconcile(node)
@@ -52,14 +52,17 @@ class Preview:
     def _suppose(self, node: Node, events: Iterable[Event]) -> None:
         request = self._run.request
         for event in list(events):
-            if node.id not in self._copied:
+            if node.id not in self._own:
                 self._histories[node.id] = deepcopy(self._histories[node.id])
-                self._copied.add(node.id)
+                self._own.add(node.id)
             self._histories[node.id].apply(event, Stamp(request.run, request.clock))
 
     def plans(self) -> list[planner.Plan]:
         """Plays the run's steps through, supposing that every build finds rows and every test passes."""
         project, selected, plans = self._run.project, self._run.selected, {}
+        # Most histories are about to change, and copies of long ones would double the memory.
+        self._run.backend.ledger.hand_over()
+        self._own.update(self._histories)
         graph = StepGraph(project)
         # Only the tests that gate a step bear on a plan.
         gates = {step for edges in graph.before.values() for step, edge in edges.items() if edge is Edge.GATES}

@@ -14,6 +14,8 @@ from metadag.ledger.events import Seen
 from metadag.periods import Spans
 
 Status = Literal["writing", "built", "lost"]
+_NEAR_THE_END = 100
+"""Within so many pieces of the end, where most changes are, the outline is mended instead of made again."""
 UNSEEN = -1
 """In a column of `saw`: the day has no record of that upstream."""
 
@@ -106,9 +108,7 @@ class DayRecords:
     def where(self, holds: Callable[[Condition], object]) -> Spans:
         """The days whose condition meets a test."""
         if self._outline is None:
-            gaps, changes = map(ne, self.starts[1:], self.ends), map(is_not, self.conditions[1:], self.conditions)
-            cuts = [0, *compress(range(1, len(self)), map(or_, gaps, changes)), len(self)] if len(self) else []
-            self._outline = [(self.starts[a], self.ends[b - 1], self.conditions[a]) for a, b in pairwise(cuts)]
+            self._outline = self._outline_from(0)
         return Spans((start, end) for start, end, condition in self._outline if holds(condition))
 
     def written_after(self, event: int) -> Spans:
@@ -142,6 +142,13 @@ class DayRecords:
         pieces += [(reached, end, change(Day()))] if reached < end else []
         self._splice(self.position(start, end), [piece for piece in pieces if piece[0] < piece[1]])
 
+    def _outline_from(self, first: int) -> list[tuple[int, int, Condition]]:
+        """The pieces from a position on, with neighbours of one condition joined."""
+        starts, ends, conditions = self.starts[first:], self.ends[first:], self.conditions[first:]
+        gaps, changes = map(ne, starts[1:], ends), map(is_not, conditions[1:], conditions)
+        cuts = [0, *compress(range(1, len(starts)), map(or_, gaps, changes)), len(starts)] if starts else []
+        return [(starts[a], ends[b - 1], conditions[a]) for a, b in pairwise(cuts)]
+
     def _chosen(self, flags: Iterable[object]) -> Spans:
         return Spans((self.starts[index], self.ends[index]) for index in compress(range(len(self)), flags))
 
@@ -163,7 +170,12 @@ class DayRecords:
             column[where] = numbers([view.get(key, UNSEEN) for view in views])
         self.starts[where], self.ends[where], self.writes[where] = numbers(starts), numbers(ends), numbers(writes)
         self.seqs[where], self.rows[where], self.times[where] = numbers(seqs), numbers(rows), numbers(times)
-        self.runs[where], self.conditions[where], self._outline = runs, map(_condition_of, days), None
+        self.runs[where], self.conditions[where] = runs, map(_condition_of, days)
+        if self._outline is not None and len(self) - where.start <= _NEAR_THE_END:
+            kept = [(start, min(end, starts[0]), its) for start, end, its in self._outline if start < starts[0]]
+            self._outline = kept + self._outline_from(where.start)
+        else:
+            self._outline = None
 
 
 def _condition_of(day: Day) -> Condition:

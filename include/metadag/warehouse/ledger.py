@@ -47,6 +47,11 @@ class Ledger:
         self._current.clear()
         self._is_absent = False
 
+    def hand_over(self) -> None:
+        """Lets the caller keep and change the histories that it has read. Later reads load new ones."""
+        self._histories = {}
+        self.forget()
+
     def read(self, keys: Iterable[str]) -> dict[str, History]:
         """The history of each relation. Raises InputError if the ledger has a newer format."""
         keys = list(keys)
