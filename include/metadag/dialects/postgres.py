@@ -33,9 +33,10 @@ class Postgres(Dialect):
     )
     # The connection holds our locks. So it may idle for as long as dbt works, and has to end with its client even in
     # the middle of a query. Servers before 14 lack both settings, and only on Linux can all of them do the second.
+    # Compiling the read of a large ledger would take longer than running it.
     session_setup = (
-        "select set_config(name, case name when 'idle_session_timeout' then '0' else '1000' end, false) "
-        "from pg_settings where name = 'idle_session_timeout' "
+        "select set_config(name, case name when 'client_connection_check_interval' then '1000' else '0' end, false) "
+        "from pg_settings where name in ('idle_session_timeout', 'jit') "
         "or (name = 'client_connection_check_interval' and version() ~* 'linux')"
     )
     next_transaction = "select txid_snapshot_xmax(txid_current_snapshot()) % 4294967296"
@@ -75,8 +76,10 @@ class Postgres(Dialect):
         return True
 
     def ledger_tails(self, table: str, marks: list[str]) -> str:
+        # A planner that knew how rare these events are would read all of a relation's rows, not walk back to one.
         newest = ", ".join(
-            f"(select max(seq) from {table} where relation = name and event = '{kind}')" for kind in STARTS
+            f"(select seq from {table} where relation = name and event || '' = '{kind}' order by seq desc limit 1)"
+            for kind in STARTS
         )
         # `offset 0` keeps the planner to one walk of the index for each relation.
         return (
