@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 
 from metadag.periods import Calendar, Span
 
+_LONGEST_REASON = 1000
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ]\s*(.+))?", re.ASCII | re.IGNORECASE)
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
@@ -135,6 +136,16 @@ def _zones() -> dict[str, str]:
 def is_blank(typed: object) -> bool:
     """Whether a value counts as absent, as an empty form field and a YAML key without a value do."""
     return typed is None or (isinstance(typed, str) and not typed.strip())
+
+
+def read_reason(typed: object) -> str:
+    """Why a failure is accepted, as one line of printable text."""
+    reason = " ".join("".join(letter if letter.isprintable() else " " for letter in str(typed or "")).split())
+    if not any(map(str.isalnum, reason)):
+        raise ValueError('Say why the failure may flow on, as in "The vendor resends this day in March"')
+    if len(reason) > _LONGEST_REASON:
+        raise ValueError(f"It has {len(reason):,} characters. Keep it within {_LONGEST_REASON:,}")
+    return reason
 
 
 def near_miss(typed: object, known: Iterable[str]) -> str | None:

@@ -15,6 +15,7 @@ log = logging.getLogger("metadag")
 
 _FARTHEST_ZONES = (timezone(timedelta(hours=-12)), timezone(timedelta(hours=14)))
 _SECTIONS = {"Days to build (none: whatever is due)": ("date", "start_date", "end_date", "days_max")}
+_TYPES = {"full_refresh": ("boolean", "string"), "select": ("string", "array"), "accept": ("object",)}
 
 
 def trigger_form() -> dict[str, Param]:
@@ -25,10 +26,7 @@ def trigger_form() -> dict[str, Param]:
     form = {}
     for name, field in Conf.model_fields.items():
         section = next((title for title, names in _SECTIONS.items() if name in names), "How to run")
-        if name == "full_refresh":
-            kinds = ["boolean", "string", "null"]
-        else:
-            kinds = ["string", "array" if name == "select" else "integer", "null"]
+        kinds = [*_TYPES.get(name, ("string", "integer")), "null"]
         form[name] = Param(field.default, field.description, type=kinds, section=section)
     return form
 
@@ -75,6 +73,7 @@ def read_request(context: Any, shadowed: frozenset[str]) -> Request:
         backfill=backfill,
         historical=historical,
         clears=times_cleared(run),
+        user=run.triggering_user_name,
     )
 
 

@@ -11,6 +11,7 @@ from typer import Option
 
 from metadag.cli import options as o
 from metadag.errors import InputError
+from metadag.user_input import read_reason
 
 if TYPE_CHECKING:
     from metadag.execution.run import Run
@@ -83,11 +84,14 @@ def accept(
     from metadag.cli import show_causes
     from metadag.execution import accepting
 
-    reason = "" if revoke else accepting.read_reason(reason)
+    try:
+        reason = "" if revoke else read_reason(reason)
+    except ValueError as error:
+        raise InputError(f"--reason: {error}.") from None
     settings = o.settings(project_dir, profiles_dir, target, vars)
     with _opened(settings, select, date=date, start_date=start_date, end_date=end_date) as (_, run, node, days):
         if revoke:
             found = accepting.revoke(run, node, days, test)
         else:
             found = accepting.accept(run, node, days, test, getpass.getuser(), reason)
-        show_causes.acceptances(found, node.name, run.project.calendar(node), revoke)
+        show_causes.acceptances([accepting.describe(run.project, node, *one) for one in found], revoke)

@@ -117,9 +117,9 @@ def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
             by_cause.setdefault(cause, []).append(" ".join(filter(None, [task.task, task.batch])))
     out.print()
     for cause, names in by_cause.items():
-        out.print(Text("Failed: ", "bold red") + _some(names), indent(cause, "  "), "", sep="\n", soft_wrap=True)
+        out.print(Text("Failed: ", "bold red") + some(names), indent(cause, "  "), "", sep="\n", soft_wrap=True)
     if behind := [task.task for task in finished if task.state == "upstream_failed"]:
-        out.print(Text("Not run, behind a failure: ", "yellow") + _some(behind), soft_wrap=True)
+        out.print(Text("Not run, behind a failure: ", "yellow") + some(behind), soft_wrap=True)
     left_out(unmet)
     batches = sum(bool(task.batch) and task.state == "success" for task in finished)
     out.print(
@@ -129,6 +129,7 @@ def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
     )
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
+    """The first few, and how many more there are."""
     more = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

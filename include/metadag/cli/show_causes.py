@@ -6,13 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from metadag.cli.show import console, print_table, table
-from metadag.ledger.events import Acceptance
-from metadag.periods import Calendar
+from metadag.cli.show import console, print_table, some, table
 from metadag.project.graph import Project
-from metadag.project.nodes import Assertion
-
-_MOST_HOLDS = 12
 
 
 def _place(days: dict[str, Any]) -> str:
@@ -38,8 +33,7 @@ def causes(report: dict[str, Any], model: str, project: Project, flags: list[str
         if cause["query"]:
             out.print(indent(cause["query"], "    "), style="dim", soft_wrap=True)
         if holds := [_place(hold) for hold in cause["holds"]]:
-            more = f" and {len(holds) - _MOST_HOLDS} more" if holds[_MOST_HOLDS:] else ""
-            out.print(f"  It holds {', '.join(holds[:_MOST_HOLDS])}{more}.", soft_wrap=True)
+            out.print(f"  It holds {some(holds)}.", soft_wrap=True)
         out.print(*(f"  {line}" for line in _advice(cause, project, flags)), "", sep="\n", soft_wrap=True)
 
 
@@ -53,7 +47,8 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
     if cause["state"] != "failed":
         return [] if cause["note"] else [f"It waits only for a run: {run}"]
     node = next(node for node in project.nodes.values() if node.name == cause["model"])
-    select, first, last = f"{'source:' * (node.resource == 'source')}{node.name}", cause["first"], cause["last"]
+    select = f"source:{node.name}" if node.resource == "source" else node.name
+    first, last = cause["first"], cause["last"]
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
     accept = shlex.join(["metadag", "accept", *flags, "-s", select, *dates, "--test", cause["test"], "--reason"])
     older = "" if first or not project.shown_origins(node) else ", with --date for any day but the newest"
@@ -61,13 +56,11 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
     return [f"Mend the data, then: {run}{older}", f'Or let {what} flow on: {accept} "..."']
 
 
-def acceptances(found: list[tuple[Assertion, Acceptance]], model: str, calendar: Calendar, revoked: bool) -> None:
+def acceptances(covered: list[str], revoked: bool) -> None:
     """Prints what was accepted, or taken back."""
     out = console()
-    for test, one in found:
-        place = f"{model} {calendar.label(one.days)}" if one.days else model
-        verb = "Revoked" if revoked else "Accepted"
-        out.print(f"{verb}: {test.label}, {place}, up to {one.rows:,} failing row(s).", soft_wrap=True)
+    for what in covered:
+        out.print(f"{'Revoked' if revoked else 'Accepted'}: {what}.", soft_wrap=True)
     then = (
         "What was built from it meanwhile stays as it is."
         if revoked

@@ -1,5 +1,6 @@
 """Accepting a test's failures, and taking that back."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,20 +11,41 @@ from metadag.ledger.events import Acceptance, Accepted
 from metadag.periods import Spans
 from metadag.planning import assertions, scope
 from metadag.planning.state import ProjectState
+from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
+from metadag.user_input import near_miss
 
-_MOST_CHARACTERS = 1000
+log = logging.getLogger("metadag")
+
 _NO_TEST = "{0} has no test. `metadag why -s {0}` names the failure that holds it, and the command that accepts that."
 
 
-def read_reason(typed: str | None) -> str:
-    """As one line of printable text. Raises InputError if there is none, or too much."""
-    reason = " ".join("".join(letter if letter.isprintable() else " " for letter in typed or "").split())
-    if not any(map(str.isalnum, reason)):
-        raise InputError('Say why the failure may flow on, as in --reason "The vendor resends this day in March."')
-    if len(reason) > _MOST_CHARACTERS:
-        raise InputError(f"--reason has {len(reason):,} characters. Keep it within {_MOST_CHARACTERS:,}.")
-    return reason
+def accept_by_conf(run: Run) -> None:
+    """Does what the conf's `accept` asks, in whichever task of the run comes first, and never again."""
+    if not (asked := run.request.conf.accept):
+        return
+    node = _node_named(run.project, asked.model)
+    with run.locked([f"the accepting of {node.key}"]):
+        if run.request.run in run.stored(node).accepted_by:
+            return
+        calendar = run.project.calendar(node)
+        days = asked.days(calendar) if asked.has_dates else None
+        for test, one in accept(run, node, days, asked.test, run.request.user or "an unnamed user", asked.reason):
+            log.info("Accepted: %s.", describe(run.project, node, test, one))
+
+
+def _node_named(project: Project, typed: str) -> Node:
+    nodes = {node.name.lower(): node for node in project.nodes.values()}
+    if node := nodes.get(name := typed.lower().removeprefix("source:")):
+        return node
+    mend = f"Did you mean {near}?" if (near := near_miss(name, nodes)) else "Name one, without selector operators."
+    raise InputError(f"Bad conf. accept.model: the project has no model, seed, snapshot or source {typed!r}. {mend}")
+
+
+def describe(project: Project, node: Node, test: Assertion, one: Acceptance) -> str:
+    """What an acceptance covers."""
+    place = f"{node.name} {project.calendar(node).label(one.days)}" if one.days else node.name
+    return f"{project.label(test)}, {place}, up to {one.rows:,} failing row(s)"
 
 
 def accept(
@@ -41,8 +63,10 @@ def accept(
         ]
         if not found:
             raise InputError(f"There is nothing to accept. {_what_fails(state, node)}")
-        for home, its in _by_record(run, found).items():
-            run.record(home, [Accepted(added=its)])
+        # The node's own record tells later tasks that this run has accepted.
+        homes = _by_record(run, found)
+        for home in {node, *homes}:
+            run.record(home, [Accepted(added=homes.get(home, []))])
     return found
 
 
@@ -102,5 +126,5 @@ def _what_fails(state: ProjectState, node: Node) -> str:
             where = (
                 "on no day, so leave the dates out" if last.whole else f"for {calendar.describe(failed & last.failed)}"
             )
-            said.append(f"{test.label} has failed {where}.")
+            said.append(f"{state.project.label(test)} has failed {where}.")
     return " ".join(said) or f"No test of {node.name} has a failure that stands. `metadag why` shows what holds it."

@@ -3,7 +3,7 @@
 import logging
 
 from metadag.errors import GateError
-from metadag.execution import batches, plans, testing, unbatched, views
+from metadag.execution import accepting, batches, plans, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
 from metadag.planning.batches import Batch
 from metadag.planning.steps import Action, Step, tests_run_by
@@ -17,6 +17,7 @@ def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
     An overlapping run may have written upstream days since this one tested them, or dropped a view. Waiting for that
     run could starve a small pool, so the step gives up its locks, has the missing steps done here, and starts again.
     """
+    accepting.accept_by_conf(run)
     while True:
         try:
             return _perform(run, step, batch)

@@ -49,6 +49,7 @@ class Checkpoint(_StoredHistory):
     traits: Described
     broken: list[str] = Field(default_factory=list)
     accepted: list[Acceptance] = Field(default_factory=list)
+    accepted_by: list[str] = Field(default_factory=list)
 
 
 class _Columns(Stored):

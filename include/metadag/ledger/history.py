@@ -35,6 +35,8 @@ class History:
     """The tests that could not run when they were last tried."""
     accepted: list[Acceptance] = field(default_factory=list)
     """Each lasts until its test no longer fails there, or is changed."""
+    accepted_by: list[str] = field(default_factory=list)
+    """The runs that have accepted something."""
     baseline: dict[str, int] = field(default_factory=dict)
     """Stands in for `Day.saw` where a day was built before it had that upstream, or outside the ledger."""
     refreshed_by: list[str] = field(default_factory=list)
@@ -79,6 +81,7 @@ class History:
             case events.Accepted():
                 ended = {(one.test, one.days) for one in (*event.added, *event.revoked)}
                 self.accepted = [*(one for one in self.accepted if (one.test, one.days) not in ended), *event.added]
+                self.accepted_by.append(stamp.run)
             case events.Adopted():
                 for start, end, rows in event.rows:
                     write = max(self.days.writes[self.days.position(start, end)], default=0)

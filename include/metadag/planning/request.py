@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from metadag.errors import InputError
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.project.meta import Block, Date, SomeDays, Switch, explain
-from metadag.user_input import near_miss
+from metadag.user_input import near_miss, read_reason
 
 _OTHER_WORDS = {
     "start": "start_date",
@@ -33,8 +33,8 @@ def _selectors(typed: object) -> object:
     return " ".join(text.split()) if isinstance(text, str) else text
 
 
-class Conf(Block):
-    """A run's conf. The docstrings are the trigger form's help."""
+class Dates(Block):
+    """The keys that name days."""
 
     date: Date | None = None
     """Build this one day (YYYY-MM-DD)."""
@@ -44,14 +44,6 @@ class Conf(Block):
     """With start_date: the last day to build, inclusive."""
     days_max: SomeDays | None = None
     """With start_date: how many days to build."""
-    batch_days: SomeDays | None = None
-    """Days in one batch, instead of each model's days_max."""
-    select: Annotated[str, BeforeValidator(_selectors)] | None = None
-    """dbt selectors: only these nodes run."""
-    as_of: Date | None = None
-    """Run as if this were today (YYYY-MM-DD). Never in the future."""
-    full_refresh: Switch = False
-    """Recreate the tables and rebuild their history in batches."""
 
     @property
     def has_dates(self) -> bool:
@@ -71,6 +63,36 @@ class Conf(Block):
         return Spans.between(start, self.end_date.unit(calendar)[1] if self.end_date else MAX_TIME)
 
 
+class Accept(Dates):
+    """The failures that a run is to accept, as `metadag accept` takes them."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str
+    test: str | None = None
+    reason: Annotated[str, BeforeValidator(read_reason)] = Field("", validate_default=True)
+
+
+def _unless_empty(typed: object) -> object:
+    """The trigger form sends an object that nobody has filled in."""
+    return None if typed == {} else typed
+
+
+class Conf(Dates):
+    """A run's conf. The docstrings are the trigger form's help."""
+
+    batch_days: SomeDays | None = None
+    """Days in one batch, instead of each model's days_max."""
+    select: Annotated[str, BeforeValidator(_selectors)] | None = None
+    """dbt selectors: only these nodes run."""
+    as_of: Date | None = None
+    """Run as if this were today (YYYY-MM-DD). Never in the future."""
+    full_refresh: Switch = False
+    """Recreate the tables and rebuild their history in batches."""
+    accept: Annotated[Accept | None, BeforeValidator(_unless_empty)] = None
+    """First accept failed tests: {"model": ..., "reason": ...}, and if wanted date, start_date, end_date and test."""
+
+
 def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: bool = False) -> Conf:
     """A run's conf, checked. Raises InputError with all of its problems.
 
@@ -82,15 +104,26 @@ def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: 
             problems.append(f"{key!r} is not a known key. Did you mean {near}?")
     try:
         conf = Conf.model_validate(typed)
-        problems += _conflicts(conf, backfill)
+        problems += [*_conflicts_of_dates(conf), *_conflicts(conf, backfill)]
+        problems += [f"accept: {problem}" for problem in _conflicts_of_dates(conf.accept or Dates())]
     except ValidationError as invalid:
-        problems += [f"{error['loc'][0]}: {explain(error)}" for error in invalid.errors()]
+        problems += map(_explain, invalid.errors())
     if problems:
         raise InputError(f"Bad conf. {' '.join(problems)}")
     return conf
 
 
-def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
+def _explain(error: Mapping[str, Any]) -> str:
+    key, keys = ".".join(map(str, error["loc"])), ", ".join(Accept.model_fields)
+    of_accept = {
+        "missing": f"{key} is required.",
+        "extra_forbidden": f"{key} is not a known key. Use {keys}.",
+        "model_type": f"{key} must be an object, with some of the keys {keys}.",
+    }
+    return of_accept.get(error["type"]) or f"{key}: {explain(error)}"
+
+
+def _conflicts_of_dates(conf: Dates) -> Iterable[str]:
     if conf.date and (conf.start_date or conf.end_date or conf.days_max):
         yield "date means one day, so it cannot go with start_date, end_date or days_max. Keep one or the other."
     elif not conf.start_date and conf.end_date:
@@ -101,6 +134,11 @@ def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
         yield "end_date and days_max both end the range. Keep one."
     elif conf.start_date and not conf.days(Calendar()):
         yield f"The range is reversed: end_date {conf.end_date} is before start_date {conf.start_date}. Swap them."
+
+
+def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
+    if backfill and conf.accept:
+        yield "A backfill copies its conf to every run, so accept cannot be in it. Trigger one manual run for that."
     if conf.full_refresh and conf.has_dates:
         yield "full_refresh rebuilds all of history, so it cannot go with dates. Keep one or the other."
     if backfill and (conf.has_dates or conf.as_of or conf.full_refresh):
@@ -129,6 +167,8 @@ class Request:
     """How often tasks of this run were cleared."""
     ignored_tests: frozenset[str] = frozenset()
     """Tests that the DAG's own `exclude` leaves out. They are neither run nor waited for."""
+    user: str | None = None
+    """Who triggered it."""
 
     @property
     def routine(self) -> bool:

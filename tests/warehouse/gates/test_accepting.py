@@ -247,3 +247,23 @@ def test_why_names_a_failure_above_a_model_that_is_built_and_shows_no_rows_where
     causes = why(lab, "a")
     assert [(cause["test"], cause["sample"]) for cause in causes] == [("whole_row", []), ("not_null on amount", [])]
     assert all("may hold PII" in cause["note"] for cause in causes)
+
+
+def test_the_conf_accepts_once_before_anything_is_built(lab):
+    lab.load()
+    bad_rows(lab, 4, 1)
+    lab.batched("a", columns={"amount": ["not_null"]})
+    lab.batched("b", ref("a"))
+    lab.run("2024-01-10")
+    asked = {"model": " A ", "date": "2024-01-04", "reason": "Known."}
+    for wrong, said in [({"model": "aa+"}, "has no model"), ({"date": "2024-01-05"}, "nothing to accept")]:
+        ended = lab.run(accept=asked | wrong)
+        assert (ended.state, ended.built, said in ended.log) == ("failed", {}, True)
+    assert lab.events("a", "accepted") == []
+
+    # The run's later tasks must not accept the further row that its own batch brings in.
+    bad_rows(lab, 4, 2)
+    assert lab.run(accept=asked, date="2024-01-04").failed == ["a.test"]
+    assert [one["rows"] for event in lab.events("a", "accepted") for one in event["added"]] == [1]
+    assert lab.run(accept=asked).state == "success"
+    assert lab.rows("b") == lab.source_rows
