@@ -13,5 +13,13 @@ class GateError(MetadagError):
     """A test failed, or a build is held behind one. Trying again cannot help until the data changes."""
 
 
+class DaysFailed(GateError):
+    """Only some days have failed, and the ledger knows which. A step that can leave those out may go on."""
+
+
+class UpstreamFailed(GateError):
+    """A step was not done, because of a failure that another task of the run reports."""
+
+
 class WarehouseError(MetadagError):
     """dbt or the database failed. Trying again may help."""

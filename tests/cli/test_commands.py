@@ -28,6 +28,7 @@ def broken(postgres, tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("commands"), Database(postgres, "commands"))
     lab.batched("clean", columns={"id": ["unique"]}, meta={"testing": {"days_max": 3}}, days_max=5)
     lab.batched("daily", reads=ref("clean"))
+    lab.model("mart", f"select * from {ref('clean')}")
     lab.batched("other", start_date="2024-01-08")
     lab.load(last="2024-01-02")
     lab.load(first="2024-01-04")
@@ -44,8 +45,8 @@ def test_a_duplicate_fails_the_run_and_the_summary_says_why(broken):
     _, done = broken
 
     assert done.returncode == 1
-    assert "Failed: clean.test\n  The test unique_clean_id failed on clean for 2024-01-06" in done.stdout
-    assert "Not run, behind a failure: daily.plan" in done.stdout
+    assert "Failed: clean.test\n  The test unique on id failed on clean for 2024-01-06" in done.stdout
+    assert "Not run, behind a failure: mart_run" in done.stdout
     assert re.search(r"✓ clean +batch 2/2 2024-01-\d\d\.\.2024-01-\d\d", done.stderr)
     assert re.search(r"✗ clean +test failed", done.stderr)
     assert [line for line in done.stderr.splitlines() if line[0] not in "✓✗!"] == []
@@ -57,8 +58,8 @@ def test_verbose_adds_the_logs_and_leaves_json_alone(project):
     assert done.returncode == 1
     (failed,) = [task for task in json.loads(done.stdout)["tasks"] if task["state"] == "failed"]
     assert failed["task"] == "clean.test"
-    assert "unique_clean_id" in failed["cause"]
-    assert "Testing unique_clean_id on" in done.stderr
+    assert "unique on id" in failed["cause"]
+    assert "Testing unique on id of clean" in done.stderr
     assert "incremental model analytics.clean" in done.stderr
 
 
@@ -66,8 +67,8 @@ def test_status_draws_the_days_and_names_the_causes(project):
     done = metadag(project, "status", *AS_OF)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert {"clean  ■■o■■X■■■■", "daily  ·····!····", "other         ■■■"} <= set(done.stdout.splitlines())
-    assert re.search(r"daily +2024-01-06 +missing +blocked: the test unique_clean_id on clean failed", done.stdout)
+    assert {"clean  ■■o■■X■■■■", "daily  ■■o■■!■■■■", "other         ■■■"} <= set(done.stdout.splitlines())
+    assert re.search(r"daily +2024-01-06 +missing +blocked: the test unique on id of clean failed", done.stdout)
     assert "\x1b" not in done.stdout
 
 
@@ -124,7 +125,7 @@ def test_plan_gives_reasons_and_writes_nothing(broken):
 
     assert re.search(r"clean +2024-01-06 +failed +a test failed on it", table.stdout)
     batches = {model["model"]: model["batches"] for model in json.loads(data.stdout)["models"]}
-    assert batches["daily"] == [{"first": "2024-01-01", "last": "2024-01-10", "reason": "missing"}]
+    assert batches["daily"] == [{"first": "2024-01-06", "last": "2024-01-06", "reason": "missing"}]
     assert lab.db.value("select count(*) from analytics.metadag_ledger") == events
 
 
@@ -141,7 +142,7 @@ def test_a_terminal_gets_colour_unless_it_says_no(project, no_color):
                 shown += chunk
     os.close(ours)
 
-    assert b"unique_clean_id" in shown
+    assert b"unique" in shown
     assert bool(COLOUR.search(shown.decode())) == (not no_color)
 
 

@@ -32,15 +32,17 @@ def test_both_drivers_end_with_the_same_tasks_rows_and_states(lab):
     lab.batched("unborn", start_date="2025-01-01")
     lab.batched("bad", columns={"amount": ["not_null"]}, meta={"testing": {"days_max": 1}})
     lab.batched("behind", ref("bad"))
+    lab.model("held", f"select * from {ref('bad')}")
     lab.model("inlined", f"select * from {ref('good')}", "ephemeral")
     known = {"relationships": {"arguments": {"to": "ref('codes')", "field": "id"}}}
     lab.model("mart", f"select * from {ref('inlined')}", columns={"id": [known]})
 
     def outcome(tasks):
         states = {model: lab.status(model, "2024-01-05") for model in ("good", "child", "bad", "behind")}
-        rows = {model: lab.rows(model) for model in ("good", "child", "bad", "mart")}
+        rows = {model: lab.rows(model) for model in ("good", "child", "bad", "behind", "mart")}
         lab.db.run("drop schema analytics cascade")
-        return [(task["task"], task["batch"], task["state"]) for task in tasks], states, rows
+        ends = [(task["task"], task["batch"], task["state"]) for task in tasks]
+        return [end for end in ends if not end[0].startswith("metadag_")], states, rows
 
     command = [sys.executable, "-X", "importtime", COMMAND, "run", *AS_OF, "--threads", "3", "--json"]
     done = subprocess.run(command, cwd=lab.folder, env=environment(), capture_output=True, text=True)

@@ -7,7 +7,14 @@ import pytest
 from dbt.cli.main import dbtRunner
 
 from compatibility.released import assert_as_released
+from metadag.integrity.renderings import spec_of
 from support.lab import REPO
+
+
+def rule_of(task):
+    """A task that goes on past failed days applies its rule itself."""
+    start = (spec := spec_of(task)) and spec.start
+    return start.rule if start else task.trigger_rule
 
 
 @pytest.mark.parametrize("name", ["scooters", "shop"])
@@ -23,7 +30,7 @@ def test_the_tasks_keep_their_ids_edges_and_trigger_rules(name, tmp_path, monkey
     dag = runpy.run_path(str(REPO / "dags" / f"{name}.py"))["dag"]
 
     tasks = {
-        id: {"trigger_rule": task.trigger_rule, "mapped": task.is_mapped, "after": sorted(task.upstream_task_ids)}
+        id: {"trigger_rule": rule_of(task), "mapped": task.is_mapped, "after": sorted(task.upstream_task_ids)}
         for id, task in sorted(dag.task_dict.items())
     }
     assert_as_released(f"tasks_of_{name}", tasks)

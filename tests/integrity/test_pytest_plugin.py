@@ -166,16 +166,16 @@ def test_a_batched_model_that_is_left_out_or_left_to_cosmos_is_found(broken):
 
 def test_exactly_the_tests_that_no_task_runs_are_named(broken):
     assert [line.partition(".")[0] for line in broken["tests_run"].splitlines()] == [
-        "No task runs the test unique_legacy_days_id of legacy_days",
-        "No task runs the test unique_side_id of side",
+        "No task runs the test unique on id of legacy_days",
+        "No task runs the test unique on id of side",
         "No task runs the test legacy_unit of legacy_days",
     ]
 
 
 def test_a_missing_edge_and_a_trigger_rule_that_ignores_failure_open_the_gate(broken):
     assert [line.partition(" has not")[0] for line in broken["tests_gate"].splitlines()] == [
-        "In heedless, mart.run can start although the test unique_days_id",
-        "In unordered, serve.mart.run can start although the test unique_days_id",
+        "In heedless, mart.run can start although the test unique on id",
+        "In unordered, serve.mart.run can start although the test unique on id",
     ]
 
 

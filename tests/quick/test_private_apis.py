@@ -40,7 +40,7 @@ SOURCE = Path(metadag.__file__).parent
 LIBRARIES = ("airflow", "cosmos", "dbt", "dbt_common")
 PUBLIC_IMPORTS = {
     "airflow.sdk": set(airflow.sdk.__all__),
-    "airflow.sdk.exceptions": {"AirflowFailException"},
+    "airflow.sdk.exceptions": {"AirflowFailException", "AirflowSkipException"},
     "airflow.plugins_manager": {"AirflowPlugin"},
     "airflow.providers.standard.operators.empty": {"EmptyOperator"},
     "cosmos.config": {"ExecutionConfig", "ProfileConfig", "ProjectConfig", "RenderConfig"},
@@ -60,6 +60,7 @@ FOREIGN_CLASSES = (
 PUBLIC_ATTRIBUTES = {
     *("add_task", "get_task", "task_ids", "upstream_task_ids", "set_upstream", "expand", "output", "render_template"),
     *("data_interval_start", "data_interval_end", "try_number", "xcom_pull", "tasks_map", "compiled_sql"),
+    *("as_teardown", "get_flat_relative_ids", "get_task_states"),
 }
 # Set on instances, where `dir` of a class does not see them.
 INTERNAL_ATTRIBUTES = {"task_dict", "task_group", "extra_context", "import_errors", "dags", "filtered_nodes"}

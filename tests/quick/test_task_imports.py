@@ -74,7 +74,7 @@ def described(task):
 )
 def test_each_task_is_made_alone_as_it_would_be_in_the_whole_dag(load, body):
     whole = [task for task in load(body, "first").tasks if task.task_type != "EmptyOperator"]
-    assert len(whole) == 5
+    assert len(whole) == 6
     for task in whole:
         dag = load(body, task.task_id)
         made = {id.rpartition(".")[2] for id in dag.task_ids} - {"before", "after"}
@@ -98,7 +98,7 @@ def test_a_dag_file_may_look_at_any_task(load, lookup):
     body = f"{PLAIN}dag.get_task('a.test').retries = 7\n{lookup}.retries = 9\n"
     dag = again(load, body, "a.test")
     assert (dag.get_task("a.test").retries, dag.get_task("c_run").retries) == (7, 9)
-    assert dag.get_task("a.test").downstream_task_ids == {"b_run", "c_run"}
+    assert dag.get_task("a.test").downstream_task_ids == {"b_run", "c_run", "metadag_announce"}
     assert dag.get_task("a.test") in list(dag.tasks_map["model.p.a"])
 
 

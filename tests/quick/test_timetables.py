@@ -66,7 +66,7 @@ def firings(dag, last):
 
 
 def request_of(dag, run_type, **fields):
-    blank = {"dag_id": "d", "run_id": "r", "conf": None, "clear_number": 0}
+    blank = {"dag_id": "d", "run_id": "r", "conf": None, "clear_number": 0, "triggering_user_name": None}
     blank |= dict.fromkeys(("logical_date", "start_date", "data_interval_start", "data_interval_end"))
     return read_request({"dag": dag, "dag_run": SimpleNamespace(run_type=run_type, **blank | fields)}, frozenset())
 

@@ -14,13 +14,17 @@ def named(kind, name, config=None, **arguments):
 
 def failures(ended):
     """`{test: days}` for each test that failed, with None for one that failed as a whole."""
-    found = re.findall(r"^The test (\S+) failed on .*? (?:for (\S.*?)|as a whole): ", ended.log, re.MULTILINE)
+    found = re.findall(r"^The test (.+?) failed on .*? (?:for (\S.*?)|as a whole): ", ended.log, re.MULTILINE)
     return {test: re.sub(r"([\d-]{10})\.\.\1", r"\1", days) or None for test, days in found}
 
 
 def ran(ended):
     """The tests that ran, as often as they did."""
-    return sorted(re.findall(r"^Testing (.+) on .+\.$", ended.log, re.MULTILINE))
+    return sorted(
+        re.findall(
+            r"^Testing (.+?)(?: of [\w., ]+)?: (?:the whole table|every day|[\d.].*)\.$", ended.log, re.MULTILINE
+        )
+    )
 
 
 def tries(lab):

@@ -1,6 +1,6 @@
 """Runs the real step graph in this process, one task at a time. It costs a fraction of Airflow."""
 
-from metadag.errors import MetadagError
+from metadag.errors import MetadagError, UpstreamFailed
 from metadag.execution.execute import execute
 from metadag.execution.run import Run, open_run
 from metadag.planning.steps import Action, StepGraph, has_work, is_selected
@@ -12,15 +12,15 @@ def tasks(project, selected, do, shuffle=list):
 
     Airflow runs mapped tasks in any order, so `shuffle` may return a plan's batches in another.
     """
-    graph, stopped, plans = StepGraph(project), set(), {}
+    graph, stopped, plans = StepGraph(project), {}, {}
     ids = task_ids(graph)
     for step in graph.in_order():
         ended = {"task": ids[step], "batch": None, "cause": None}
         is_wanted = len(selected) == len(project.nodes) or is_selected(project, step, selected)
         is_wanted &= has_work(project, step, graph.tests_apart)
         jobs = shuffle(plans.get(step.node, [])) if step.action is Action.BATCH else [None] * is_wanted
-        if not stopped.isdisjoint(graph.before[step]):
-            stopped.add(step)
+        if graph.is_stopped(step, stopped):
+            stopped[step] = None
             yield {**ended, "state": "upstream_failed"}
             continue
         if not jobs:
@@ -28,8 +28,10 @@ def tasks(project, selected, do, shuffle=list):
         for batch in jobs:
             try:
                 result, how = do(step, batch), {"state": "success"}
+            except UpstreamFailed:
+                stopped[step], result, how = None, [], {"state": "upstream_failed"}
             except MetadagError as error:
-                stopped.add(step)
+                stopped[step] = error
                 result, how = [], {"state": "failed", "cause": str(error), "error": error}
             if step.action is Action.PLAN:
                 plans[step.node] = result

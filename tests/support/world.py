@@ -176,8 +176,7 @@ class World:
         meta, read = node.batching, self._input(node, tables)
         rows = tables[node.id] = tables.get(node.id, set()) - within(tables.get(node.id, set()), days)
         for start, end in meta.calendar.units(days):
-            low = meta.calendar.add_days(start, -meta.reads_days_before)
-            high = meta.calendar.add_days(end, meta.reads_days_after)
+            low, high = read_by(meta, start, end)
             if seen := {row for row in read if row.start < high and row.end > low}:
                 seen |= {row for row in rows if row.start < start and meta.ordered}
                 rows.add(Row(start, end, zlib.crc32(repr(sorted(map(repr, seen))).encode()), False))
@@ -187,13 +186,14 @@ class World:
     def build(self, node, full_refresh=False):
         self._may_crash()
         self.tables[node.id] = self._input(node, self.tables)
-        self._assert_tested(node, ALL_DAYS)
+        if not node.is_live:
+            self._assert_tested(node, ALL_DAYS)
         return ""
 
     def build_batch(self, node, window, full_refresh, notice, search):
         self._may_crash()
         days, meta = Spans([window]), node.batching
-        self._assert_tested(node, meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after))
+        self._assert_tested(node, Spans([read_by(meta, *window)]))
         self.builds.append((node.id, days))
         if full_refresh:
             self.tables.pop(node.id, None)
@@ -207,7 +207,7 @@ class World:
         """Every row that a build reads from a batched model has passed each test on the way."""
         for parent in self.project.parents(node) if node.wait_for_tests == "all" else ():
             for test in self.project.tests_of(parent):
-                for row in within(self.rows(parent), days):
+                for row in (row for row in self.rows(parent) if Spans.between(row.start, row.end) & days):
                     from_source = isinstance(row.value, tuple)
                     assert from_source or (test.id, row) in self.passed, f"{node.id} read {row} before {test.id}"
             if parent.is_live:
@@ -262,6 +262,10 @@ class World:
             elif node.role is Role.STORED:
                 tables[node.id] = self._input(node, tables)
         return tables
+
+
+def read_by(meta, start, end):
+    return meta.calendar.add_days(start, -meta.reads_days_before), meta.calendar.add_days(end, meta.reads_days_after)
 
 
 def within(rows, days):

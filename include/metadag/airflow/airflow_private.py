@@ -98,6 +98,17 @@ def wrap_tasks(dag: Any, group: Any, wrap: Callable[[dict[str, Any]], Any], when
     dag.validate = loaded
 
 
+def after_import(dag: Any, act: Callable[[], None]) -> None:
+    """Has `act` called once the DAG's file has run, when all of the user's tasks and edges are there."""
+    validate = dag.validate
+
+    def loaded() -> None:
+        validate()
+        act()
+
+    dag.validate = loaded
+
+
 def is_housekeeping() -> bool:
     """Whether the caller is Airflow drawing an edge or hashing a DAG, for which it lists tasks."""
     return any(frame.f_code.co_name in ("_set_relatives", "__hash__") for frame, _ in walk_stack(None))

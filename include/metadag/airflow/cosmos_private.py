@@ -133,6 +133,11 @@ def operator_kwargs(node: DbtNode) -> dict[str, Any]:
     return dict(node.operator_kwargs_to_override)
 
 
+def without_meta(node: DbtNode) -> DbtNode:
+    """A node from which Cosmos makes a task with only the DAG's own arguments."""
+    return replace(node, config={})
+
+
 def file_of(node: DbtNode) -> str:
     """The path of the file that defines the node, within its dbt project."""
     return str(node.original_file_path)

@@ -1,23 +1,29 @@
 """Turns the step graph of the nodes that Cosmos selected into Airflow's tasks and edges."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import TaskGroup
 from cosmos.constants import SourceRenderingBehavior, TestBehavior
 
-from metadag.airflow import airflow_private, cosmos_private, operators
+from metadag.airflow import airflow_private, cosmos_private, failed_days, operators
 from metadag.airflow.cosmos_private import DbtNode
+from metadag.airflow.failed_days import Start
 from metadag.airflow.recipes import Recipe, TaskFactory
 from metadag.airflow.task_spec import Scope, TaskSpec
 from metadag.airflow.trigger_rules import AskedRule
-from metadag.planning.steps import Action, Shape, Step, StepGraph
+from metadag.planning.steps import Action, Edge, Shape, Step, StepGraph
 from metadag.planning.task_ids import legal_id, task_name
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 
+LAST_TASK = "metadag_all_passed"
+"""Stands behind every task whose failure others go on past, so that the run and the task group still end failed."""
+
+_NONE_FAILED = "none_failed_min_one_success"
 _BUILDERS = {
     "model": operators.MetaRunOperator,
     "seed": operators.MetaSeedOperator,
@@ -95,7 +101,28 @@ class Layout:
         for step, before in self.graph.before.items():
             # Airflow itself ties a mapped task to its plan.
             if step.action not in (Action.BATCH, Action.FOREIGN):
-                self._follow(step, list(before))
+                self._follow(step, before)
+        self._end_with_failed_days()
+
+    def _end_with_failed_days(self) -> None:
+        """Adds the tasks that make up for those which go on past a failure, and for the events that it loses."""
+        starts = {id: recipe.spec.start for id, recipe in self.recipes.items() if recipe.spec.start}
+        failing = [task for step, task in self.tasks.items() if self.graph.may_fail_by_day(step)]
+        if senders := [task for task in failing if task.spec.announces]:
+            spec = TaskSpec(self._scope, Step(Action.ANNOUNCE, None), announces=True)
+            node = cosmos_private.without_meta(self.recipes[senders[0].task_id].node)
+            announcer = self._make(Recipe(operators.MetaAnnounceOperator, node, spec), "metadag_announce", self.group)
+            # As a teardown it runs after any failure, and does not decide the run's state.
+            announcer.as_teardown()
+            for task in senders:
+                airflow_private.connect(task, announcer)
+        if starts:
+            name = self._legal(LAST_TASK, LAST_TASK, self.group)
+            last = EmptyOperator(task_id=name, dag=self.dag, task_group=self.group, trigger_rule=_NONE_FAILED)
+            for id in {id for start in starts.values() for id in start.after}:
+                airflow_private.connect(self.dag.get_task(id), last)
+            ours = {*self._asked_rules, last.task_id}
+            airflow_private.after_import(self.dag, partial(failed_days.hold_other_tasks, self.dag, ours, starts, last))
 
     def _task(self, step: Step) -> Any:
         name = task_name(self.graph, step)
@@ -130,6 +157,8 @@ class Layout:
         # The user's options may give a node's own task another name.
         stock = self.factory.stock(offer.node, is_grouped)
         name = f"{offer.node.name}_freshness" if offer.custom else stock.id
+        if step.action is Action.NOTHING and Edge.GATES_DAYS in self.graph.before[step].values():
+            return self._make(Recipe(operators.MetaEphemeralOperator, offer.node, spec), name, group)
         if step.action is Action.NOTHING:
             return self._empty(
                 name, node, group, **(stock.arguments if stock.is_empty and node.role is not Role.SOURCE else {})
@@ -167,7 +196,7 @@ class Layout:
         taken = airflow_private.taken_ids(self.dag)
         return legal_id(name, identity, lambda name: airflow_private.full_id(group, name) in taken)
 
-    def _follow(self, step: Step, before: list[Step]) -> None:
+    def _follow(self, step: Step, before: Mapping[Step, Edge]) -> None:
         """Puts the step's task after others, and gives it its trigger rule."""
         task = self.tasks[step]
         for other in (self.tasks[other] for other in before):
@@ -177,4 +206,11 @@ class Layout:
             not step.test and Action.FOREIGN not in actions and {other.node for other in before} == {step.node}
         )
         rule = asked.after_dbt_tasks(task.task_id, Action.BATCH in actions, within_node) if before else asked.name
+        if by_day := {self.tasks[other].task_id for other, edge in before.items() if edge is Edge.GATES_DAYS}:
+            start, recipe = (
+                Start(rule, frozenset(task.upstream_task_ids), frozenset(by_day)),
+                self.recipes[task.task_id],
+            )
+            self.recipes[task.task_id] = replace(recipe, spec=replace(recipe.spec, start=start))
+            task.spec, rule = replace(task.spec, start=start), start.rule_in_airflow
         task.trigger_rule = rule

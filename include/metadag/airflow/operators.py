@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any, ClassVar
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator, BaseSensorOperator
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from metadag.airflow import cosmos_private, schedules
+from metadag.airflow import cosmos_private, failed_days, schedules
 from metadag.airflow.airflow_private import SavesFieldsAfterRunning
 from metadag.airflow.published import publishing
 from metadag.airflow.single_task_import import all_tasks
 from metadag.airflow.task_context import open_task
 from metadag.airflow.task_spec import TaskSpec
-from metadag.errors import GateError, InputError, MetadagError
-from metadag.execution import testing, waiting
+from metadag.errors import DaysFailed, GateError, InputError, MetadagError, UpstreamFailed
+from metadag.execution import announcing, waiting
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
 from metadag.planning.batches import Batch
@@ -57,13 +57,18 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
 
     def perform(self, run: Run, context: Any) -> Any:
         """Does the task's step. Returns its XCom."""
-        step = self.spec.step
-        execute(run, step)
+        try:
+            execute(run, self.spec.step)
+        except DaysFailed:
+            failed_days.note(context["ti"], [node.id for node in self._tested(run)])
+            raise
         if self.spec.announces:
             # Whichever of a model's test tasks finishes last sends its asset event.
-            nodes = run.project.subjects(run.project.tests[step.test]) if step.test else [run.project.nodes[step.node]]
-            for node in (node for node in nodes if node.id in run.selected):
-                _announce(run, node, context)
+            _announce(run, self._tested(run), context)
+
+    def _tested(self, run: Run) -> list[Node]:
+        step = self.spec.step
+        return run.project.subjects(run.project.tests[step.test]) if step.test else [run.project.nodes[step.node]]
 
     def passed_over(self) -> Any:
         """What the task returns, in place of `perform`, in a run whose `select` leaves it out."""
@@ -81,6 +86,8 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
 
     def work(self, context: Any) -> Any:
         """Opens the project and warehouse, calls `perform`, and updates the calendar. Returns what `perform` does."""
+        if self.spec.start:
+            self.spec.start.check(self, context["ti"])
         self.stock, id = self.make_stock(context), self.spec.step.node
         context.update(cosmos_private.added_context(self.stock))
         self._is_working = True
@@ -96,6 +103,8 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
                 if run.warnings and (callback := self.on_warning_callback):
                     callback({**context, "test_names": list(run.warnings), "test_results": list(run.warnings.values())})
                 return result
+        except UpstreamFailed as error:
+            raise AirflowSkipException(error) from None
         except MetadagError as error:
             log.error("%s", error)
             # Retries are for flaky connections. They cannot mend data or input.
@@ -135,8 +144,10 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
         return own.node == step.node and own.action is Action.BUILD
 
 
-def _announce(run: Run, node: Node, context: Any) -> None:
-    if (days := testing.announce(run, node, is_retry=context["ti"].try_number > 1)) is not None:
+def _announce(run: Run, nodes: list[Node], context: Any) -> None:
+    for node in (node for node in nodes if node.id in run.selected):
+        if (days := announcing.announce(run, node, is_retry=context["ti"].try_number > 1)) is None:
+            continue
         calendar = run.project.calendar(node)
         ranges = [dict(zip(("first", "last"), calendar.first_and_last(span), strict=True)) for span in days]
         events = context["outlet_events"][AssetAlias(ASSET_ALIAS)]
@@ -192,6 +203,29 @@ class MetaTestOperator(StepOperator):
 
     stands_for = "DbtTestLocalOperator"
     ui_color, ui_fgcolor = "#8194E0", "#000"
+
+
+class MetaEphemeralOperator(StepOperator):
+    """Shows an ephemeral model below a test that may fail on some days. An empty task would pass any failure by."""
+
+    stands_for = "DbtTestLocalOperator"
+    ui_color, ui_fgcolor = "#E8F7E4", "#000"
+
+    def execute(self, context: Any) -> None:
+        self.spec.start.check(self, context["ti"])
+
+
+class MetaAnnounceOperator(StepOperator):
+    """Sends the asset events for the passed days of models whose test task has failed, and so could send none."""
+
+    stands_for = "DbtTestLocalOperator"
+    ui_color, ui_fgcolor = "#E6F1F2", "#000"
+
+    def execute(self, context: Any) -> None:
+        if nodes := failed_days.noted(context["ti"]) & self.spec.scope.nodes:
+            with open_task(self.spec, self.make_stock(context), context, even_unselected=True) as run:
+                assert run
+                _announce(run, run.project.in_order(nodes), context)
 
 
 class MetaFreshnessOperator(StepOperator):

@@ -98,7 +98,7 @@ class TaskFactory:
 
     def _arguments(self, recipe: Recipe) -> dict[str, Any]:
         kind = recipe.operator
-        if kind in (operators.MetaTestOperator, operators.MetaWaitSensor):
+        if kind.stands_for == operators.MetaTestOperator.stands_for or kind is operators.MetaWaitSensor:
             stock = cosmos_private.test_task(
                 recipe.node, self.task_args, self.render, self.on_warning, recipe.overrides
             )

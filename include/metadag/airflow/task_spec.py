@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from metadag.airflow.failed_days import Start
 from metadag.planning.steps import Step
 
 
@@ -28,6 +29,8 @@ class TaskSpec:
     announces: bool = False
     schedule: str | None = None
     """For a task that waits on a node of another DAG: that DAG's cron string, if it has one."""
+    start: Start | None = None
+    """For a task that goes on past failed days."""
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     """Cosmos's operator arguments. A mapped task would serialize their repr, which differs between parses."""
 

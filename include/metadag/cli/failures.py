@@ -60,7 +60,7 @@ def why(
 
     settings = o.settings(project_dir, profiles_dir, target, vars)
     with _opened(settings, select, as_of, date=date) as (session, run, node, days):
-        report: dict[str, Any] = explaining.why(session, run, node, days or ALL_DAYS, rows)
+        report: dict[str, Any] = explaining.why(run, node, days or ALL_DAYS, rows)
     folder = None if project_dir == Path() else project_dir
     given = {"--project-dir": folder, "--profiles-dir": profiles_dir, "--target": target, "--vars": vars}
     flags = [word for flag, value in given.items() if value for word in (flag, str(value))]

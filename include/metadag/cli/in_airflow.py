@@ -67,11 +67,13 @@ class Deployment:
             (home / "dags" / "run.json").write_text(json.dumps(self._arguments(), default=str))
             with _logs_aside(verbose), self._noting_signals():
                 from metadag.airflow.airflow_private import task_states
+                from metadag.airflow.layout import LAST_TASK
 
                 dag = runpy.run_path(str(home / "dags" / "run.py"), {"callbacks": self._callbacks(watcher)})["dag"]
                 with watcher.watching():
                     states: Any = task_states(dag.test(logical_date=None, run_conf=conf))
-        return [TaskEnd(task, batch, state, self._causes.get((task, batch))) for task, batch, state in states]
+        ends = [TaskEnd(task, batch, state, self._causes.get((task, batch))) for task, batch, state in states]
+        return [end for end in ends if end.task != LAST_TASK]
 
     def _arguments(self) -> dict[str, Any]:
         settings, target = self._session.settings, self._session.target
@@ -96,6 +98,8 @@ class Deployment:
             if self._stop:
                 raise self._stop
             task = context["task"]
+            if not hasattr(task, "spec"):
+                return None
             if self._request.conf.select and not is_selected(self._session.project, task.spec.step, self._selected):
                 return None
             return Job(

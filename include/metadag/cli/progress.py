@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from metadag.errors import UpstreamFailed
 from metadag.execution.selection import LeftOut, describe
 from metadag.local.worker import Job, Result
 from metadag.planning.steps import Action
@@ -85,7 +86,7 @@ class Watcher(logging.Handler):
             self._started[step.node] += 1
             doing = f"batch {self._started[step.node]}/{self._planned[step.node]} {job.batch.label}"
         elif step.test:
-            doing = f"test {self._project.tests[step.test].name}"
+            doing = f"test {self._project.label(self._project.tests[step.test])}"
         self._running[job] = (name, doing, time.monotonic())
         self._unseen.discard(step.node)
         done = max(self._total - len(self._unseen) - len({running.step.node for running in self._running}), 0)
@@ -93,6 +94,8 @@ class Watcher(logging.Handler):
 
     def ended(self, job: Job, result: Result) -> None:
         name, doing, since = self._running.pop(job)
+        if isinstance(result.error, UpstreamFailed):
+            return self.warn(str(result.error))
         if result.error:
             doing += " failed"
         elif job.step.action is Action.PLAN:

@@ -76,7 +76,7 @@ def status(report: dict[str, Any]) -> None:
     """Prints `reports.status`: a strip for each model, and the days that need attention."""
     _days(report)
     for failure in report["other_failures"]:
-        console().print(_styled("failed") + f": the test {failure['test']} on {failure['model']}.", soft_wrap=True)
+        console().print(_styled("failed") + f": the test {failure['label']} of {failure['model']}.", soft_wrap=True)
 
 
 def _days(report: dict[str, Any]) -> None:

@@ -97,9 +97,10 @@ def _by_record(run: Run, found: list[tuple[Assertion, Acceptance]]) -> dict[Node
 def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
     """A name may be dbt's, the label, or that of the generic test."""
     tests, wanted = run.project.tests_of(node), " ".join((name or "").lower().split())
-    chosen = [t for t in tests if not wanted or wanted in (t.name.lower(), t.label.lower(), (t.generic or "").lower())]
+    names = {test: (test.name, test.label, run.project.label(test), test.generic or "") for test in tests}
+    chosen = [test for test in tests if not wanted or wanted in map(str.lower, names[test])]
     if not chosen:
-        its = f"Its tests are: {', '.join(test.label for test in tests)}." if tests else "It has none at all."
+        its = f"Its tests are: {', '.join(map(run.project.label, tests))}." if tests else "It has none at all."
         raise InputError(f"{node.name} has no test named {name!r}. {its}" if name else _NO_TEST.format(node.name))
     return chosen
 
@@ -110,7 +111,8 @@ def _failures(state: ProjectState, test: Assertion, days: Spans | None) -> Itera
     if not last or not failed:
         return
     if last.other_rows is None or last.definition != test.definition:
-        raise InputError(f"The failing rows of {test.label} have not been counted as it is now. Run the model first.")
+        label = state.project.label(test)
+        raise InputError(f"The failing rows of {label} have not been counted as it is now. Run the model first.")
     for start, end, rows in last.failing_rows:
         span = Spans.between(start, end)
         if span & failed & last.failed and (days is None or not span - days):

@@ -13,7 +13,7 @@ from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Node, UnitTest
 from metadag.warehouse.ledger import Ledger
 from metadag.warehouse.locks import locked
-from metadag.warehouse.runner import Options, Outcome, Runner
+from metadag.warehouse.runner import FailingRows, Options, Outcome, Runner
 from metadag.warehouse.session import Session
 from metadag.warehouse.tables import Tables
 
@@ -47,6 +47,7 @@ class Builder(Protocol):
     ) -> None: ...
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]: ...
     def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]: ...
+    def failing_rows(self, test: Assertion, days: Spans | None, now: int) -> FailingRows: ...
 
 
 class Lock(Protocol):

@@ -3,7 +3,7 @@
 import logging
 
 from metadag.execution import views
-from metadag.execution.gating import catch_up, raise_if_blocked
+from metadag.execution.gating import catch_up, raise_if_held
 from metadag.execution.other_days import OtherDays, StartOver
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
@@ -28,7 +28,7 @@ def build(run: Run, node: Node, batch: Batch) -> None:
                 progress.jointly = False
     if dropped := batch.days - progress.finished:
         log.info("%s %s needs no build any more.", node.name, node.batching.calendar.describe(dropped))
-    raise_if_blocked(run.request, node, progress.held)
+    raise_if_held(run, node, progress.held)
 
 
 def build_window(run: Run, node: Node, progress: Progress) -> bool:

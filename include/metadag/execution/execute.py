@@ -3,10 +3,10 @@
 import logging
 
 from metadag.errors import GateError
-from metadag.execution import accepting, batches, plans, testing, unbatched, views
+from metadag.execution import accepting, batches, gating, plans, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
 from metadag.planning.batches import Batch
-from metadag.planning.steps import Action, Step, tests_run_by
+from metadag.planning.steps import Action, Step, reports_blocked_days, tests_run_by
 
 log = logging.getLogger("metadag")
 
@@ -52,4 +52,6 @@ def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
                 raise NotImplementedError(step)
     if tests := tests_run_by(run.project, step, run.tests_apart):
         testing.run_tests(run, tests)
+    if step.node and reports_blocked_days(run.project, step):
+        gating.report_blocked_days(run, run.project.nodes[step.node])
     return []

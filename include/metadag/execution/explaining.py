@@ -13,11 +13,9 @@ from metadag.planning.causes import Cause, first_causes, held_behind
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node
-from metadag.warehouse.runner import Options, Runner
-from metadag.warehouse.session import Session
 
 
-def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
+def why(run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
     """The first causes of those of the node's days that have not passed, one for each range of days."""
     project = run.project
     above = [*project.ancestors(node), node]
@@ -41,7 +39,7 @@ def why(session: Session, run: Run, node: Node, days: Spans, most_rows: int) -> 
                 "note": _note(state, cause),
             }
             if cause.test and cause.state == "failed":
-                report |= _failure(session, state, cause, cause.test, most_rows)
+                report |= _failure(run, state, cause, cause.test, most_rows)
             reports.append(report)
     return {"causes": reports}
 
@@ -58,25 +56,22 @@ def _note(state: ProjectState, cause: Cause) -> str | None:
     return history.refusal
 
 
-def _failure(session: Session, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:
+def _failure(run: Run, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:
     last, days = assertions.standing(state, test), None if cause.days == ALL_DAYS else cause.days
     assert last
-    pinned = [rows for start, end, rows in last.failing_rows if Spans.between(start, end) & cause.days]
-    count = sum(pinned) if days else last.other_rows
+    count = last.rows_on(days) if days else last.other_rows
     if test.kind is Kind.SOURCE_FRESHNESS:
         return {}
     now = state.request.now(state.project.calendar(cause.node))
     found: dict[str, Any] = {"failing_rows": count or None}
     try:
-        query = Runner(session, Options()).failing_rows_query(test, days, now)
-        found["query"] = session.process.scrub(query)
-        if most_rows and _may_show_rows(state.project, test, query):
-            found["sample"] = _sample(session, query, most_rows)
+        query = run.backend.dbt.failing_rows(test, days, now)
+        found["query"] = query.sql
+        if most_rows and _may_show_rows(state.project, test, query.sql):
+            found["sample"] = _without_pii(state.project, query.first(most_rows))
         elif most_rows:
             found["note"] = "its rows are not shown, since they may hold PII"
     except (WarehouseError, InputError) as error:
-        # A failed statement may have spoilt the connection.
-        session.disconnect()
         found["note"] = f"its rows cannot be shown now: {' '.join(str(error).split())}"
     return found
 
@@ -92,12 +87,7 @@ def _may_show_rows(project: Project, test: Assertion, query: str) -> bool:
     return test.generic == "not_null" or not is_named
 
 
-def _sample(session: Session, query: str, most_rows: int) -> list[dict[str, Any]]:
+def _without_pii(project: Project, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Without the columns that any node names as PII."""
-    hidden = {field for node in session.project.nodes.values() for field in node.pii_fields}
-    rows = f"select * from (\n{query}\n) as failing limit"
-    names = session.dbt.column_names(f"{rows} 0")
-    return [
-        {name: value for name, value in zip(names, row, strict=True) if name.lower() not in hidden}
-        for row in session.query(f"{rows} {most_rows}")
-    ]
+    hidden = {field for node in project.nodes.values() for field in node.pii_fields}
+    return [{name: value for name, value in row.items() if name.lower() not in hidden} for row in rows]

@@ -2,10 +2,9 @@
 
 import logging
 
-from metadag.errors import GateError
+from metadag.errors import DaysFailed, GateError, UpstreamFailed
 from metadag.execution.run import Run
-from metadag.planning import gate, planner
-from metadag.planning.request import Request
+from metadag.planning import assertions, gate, planner, scope
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -19,14 +18,54 @@ def catch_up(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -
             run.first_do(steps)
 
 
-def raise_if_blocked(request: Request, node: Node, held: list[gate.Hold]) -> None:
-    """Says what waits, and raises if any of it fails the task."""
-    fatal = planner.fatal(request, node, held)
+def raise_if_blocked(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -> None:
+    """For a node without batches: says what it waits for, and raises if that fails the run."""
+    if (fatal := planner.fatal(run.request, node, held)) and all(_is_reported(run, state, node, h) for h in fatal):
+        raise UpstreamFailed(_describe_all(node, fatal))
+    _say(node, held, fatal)
+
+
+def failing_now(run: Run, node: Node, held: list[gate.Hold]) -> list[gate.Hold]:
+    """The holds that fail a batched model's plan or batch. Those behind failed days let its other days go on."""
+    return [hold for hold in planner.fatal(run.request, node, held) if not hold.test]
+
+
+def raise_if_held(run: Run, node: Node, held: list[gate.Hold]) -> None:
+    """For a batched model: says which days wait, and raises for those of `failing_now`."""
+    _say(node, held, failing_now(run, node, held))
+
+
+def report_blocked_days(run: Run, node: Node) -> None:
+    """Once a batched model's other days are built and tested: raises for blocked ones, unless another task does."""
+    if run.request.routine and all(other.id in run.selected for other in run.project.ancestors(node)):
+        return
+    state = run.state_for_gate(node, also=scope.below(run.project, node))
+    fatal = planner.fatal(run.request, node, planner.plan(state, node).holds)
+    if unreported := [hold for hold in fatal if hold.test and not _is_reported(run, state, node, hold)]:
+        raise DaysFailed(_describe_all(node, unreported))
+
+
+def _is_reported(run: Run, state: ProjectState, node: Node, hold: gate.Hold) -> bool:
+    """Whether the test's own task fails in this run, or that of a batched model nearer to it."""
+    if not (test := hold.test):
+        return False
+    project = run.project
+    if project.subjects(test)[0].id in run.selected:
+        return bool(assertions.failed(state, test) & assertions.concern(state, test))
+    nearer = [origin for origin in state.batched_origins(node) if origin.id in run.selected and run.request.routine]
+    return any(test in project.tests_above(other) for other in (*nearer, *project.ancestors_of(nearer)))
+
+
+def _say(node: Node, held: list[gate.Hold], fatal: list[gate.Hold]) -> None:
     for hold in held:
         if hold not in fatal:
             log.warning("%s", describe(node, hold))
     if fatal:
-        raise GateError("\n".join(describe(node, hold) for hold in fatal))
+        raise GateError(_describe_all(node, fatal))
+
+
+def _describe_all(node: Node, held: list[gate.Hold]) -> str:
+    return "\n".join(describe(node, hold) for hold in held)
 
 
 def describe(node: Node, hold: gate.Hold) -> str:

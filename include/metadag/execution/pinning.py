@@ -36,7 +36,7 @@ def failure(state: ProjectState, test: Assertion, outcome: Outcome, window: Span
         pinned = Spans((start, end) for start, end, _ in counts)
         other_rows = fails_on(window - pinned, True)
     except WarehouseError as error:
-        log.warning("The days on which %s fails could not be found. %s", test.name, error)
+        log.warning("The days on which %s fails could not be found. %s", state.project.label(test), error)
         return failure(state, test, outcome, None)
     verdict = assertions.judge(state, test, pinned, whole=not pinned or bool(other_rows))
     return verdict.but(failing_rows=counts, other_rows=other_rows)

@@ -6,7 +6,7 @@ import math
 from metadag.errors import InputError, WarehouseError
 from metadag.execution import selection, sources, views
 from metadag.execution.batches import build
-from metadag.execution.gating import catch_up, describe, raise_if_blocked
+from metadag.execution.gating import catch_up, describe, failing_now, raise_if_held
 from metadag.execution.links import link_readers
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
@@ -45,10 +45,8 @@ def plan(run: Run, node: Node) -> list[Batch]:
         planned = planner.plan(state, node)
         catch_up(run, state, node, planned.holds)
         _explain(state, planned)
-        fatal = planner.fatal(run.request, node, planned.holds)
-        raise_if_blocked(
-            run.request, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches]
-        )
+        fatal = failing_now(run, node, planned.holds)
+        raise_if_held(run, node, [hold for hold in planned.holds if hold not in fatal or not planned.batches])
         if planned.batches:
             require_inputs(run, node)
             link_readers(run, node)

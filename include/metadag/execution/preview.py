@@ -65,7 +65,7 @@ class Preview:
         self._own.update(self._histories)
         graph = StepGraph(project)
         # Only the tests that gate a step bear on a plan.
-        gates = {step for edges in graph.before.values() for step, edge in edges.items() if edge is Edge.GATES}
+        gates = {step for edges in graph.before.values() for step, edge in edges.items() if edge is not Edge.ORDERS}
         for step in graph.in_order():
             if not step.node or not is_selected(project, step, selected):
                 continue

@@ -40,7 +40,11 @@ def status(run: Run) -> dict[str, Any]:
         ]
         models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges})
     others = [node for node in run.project.in_order(run.selected) if not states.has_status(node)]
-    failing = [{"model": node.name, "test": test} for node in others for test in states.failed_tests(state, node)]
+    failing = [
+        {"model": node.name, "test": test.name, "label": run.project.label(test)}
+        for node in others
+        for test in states.failed_tests(state, node)
+    ]
     return {"models": models, "other_failures": failing}
 
 

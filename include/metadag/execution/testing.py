@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from metadag.errors import GateError, InputError, WarehouseError
+from metadag.errors import DaysFailed, GateError, InputError, WarehouseError
 from metadag.execution import pinning, sources, views
 from metadag.execution.run import Run
-from metadag.ledger.events import Announced, Tested, Verdict
+from metadag.ledger.events import Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
-from metadag.planning import assertions, scope
+from metadag.planning import assertions, by_day
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
@@ -38,26 +38,29 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
         outcomes, windows = _run(run, state, tests)
         _record(run, state, passes, outcomes, windows)
         state = run.state(*parents)
-    failures, errors = [], []
+    failures, errors = {}, []
     for test in tests:
         outcome = outcomes[test.id]
         if outcome.status == "error":
-            errors.append(f"The test {test.name} could not run. {outcome.message}")
+            errors.append(f"The test {project.title(test)} could not run. {outcome.message}")
         elif outcome.status == "warn":
             run.warnings[test.name] = outcome.message
-            log.warning("The test %s warns: %s", test.name, outcome.message)
+            log.warning("The test %s warns: %s", project.title(test), outcome.message)
         elif outcome.status == "fail" and (message := _report(state, test, outcome)):
-            failures.append(message)
+            failures[test] = message
     if failures or errors:
-        raise (GateError if failures else WarehouseError)("\n".join([*failures, *errors]))
+        is_pinned = not errors and all(test.parents and assertions.is_pinned(state, test) for test in failures)
+        error = DaysFailed if is_pinned else GateError if failures else WarehouseError
+        raise error("\n".join([*failures.values(), *errors]))
 
 
 def verdict_locks(project: Project, tests: Iterable[Assertion]) -> list[str]:
     """The locks to hold while deciding how these tests stand."""
-    return [_lock_of_verdicts(project.subjects(test)[0]) for test in tests if test.parents]
+    return [lock_of_verdicts(project.subjects(test)[0]) for test in tests if test.parents]
 
 
-def _lock_of_verdicts(node: Node) -> str:
+def lock_of_verdicts(node: Node) -> str:
+    """Of those that the node's record keeps."""
     return f"the tests of {node.key}"
 
 
@@ -67,20 +70,21 @@ def _run(run: Run, state: ProjectState, tests: list[Assertion]) -> tuple[dict[st
     windows = {test: assertions.window(state, test) for test in tests}
     calendars = {test: project.calendar(project.subjects(test)[0]) if test.parents else Calendar() for test in tests}
     for test, days in windows.items():
-        log.info("Testing %s on %s.", test.name, calendars[test].describe(days) if days else "the whole table")
+        where = calendars[test].describe(days) if days else "the whole table"
+        log.info("Testing %s: %s.", project.title(test), where)
     now = {test: run.request.now(calendars[test]) for test in tests}
     outcomes = dbt.test(windows, now)
     recorded = [test for test in tests if test.parents]
     if widened := {test: ALL_DAYS for test in recorded if _has_new_sql(state, test, outcomes[test.id], windows[test])}:
-        log.info("The SQL of %s has changed, so every day is tested.", ", ".join(test.name for test in widened))
+        log.info("The SQL of %s has changed, so every day is tested.", ", ".join(map(project.label, widened)))
         outcomes |= dbt.test(widened, now)
         windows |= widened
     for test in recorded:
-        if outcomes[test.id].status == "fail" and not windows[test] and assertions.knows_days(project, test):
+        if outcomes[test.id].status == "fail" and not windows[test] and by_day.knows_days(project, test):
             # Only now, since the filter would slow every pass down. A view may have left the date column out.
             with suppress(InputError, WarehouseError):
-                if (by_day := dbt.test({test: ALL_DAYS}, now)[test.id]).status == "fail":
-                    outcomes[test.id], windows[test] = by_day, ALL_DAYS
+                if (filtered := dbt.test({test: ALL_DAYS}, now)[test.id]).status == "fail":
+                    outcomes[test.id], windows[test] = filtered, ALL_DAYS
     return outcomes, windows
 
 
@@ -110,15 +114,17 @@ def _report(state: ProjectState, test: Assertion, outcome: Outcome) -> str | Non
     last = assertions.standing(state, test) if test.parents else None
     for one, days in assertions.accepted(state, test) if last else ():
         where = f" for {state.project.calendar(state.project.subjects(test)[0]).describe(days)}" if one.days else ""
-        log.warning("The test %s fails%s, which %s has accepted: %s", test.name, where, one.by, one.reason)
+        log.warning(
+            "The test %s fails%s, which %s has accepted: %s", state.project.title(test), where, one.by, one.reason
+        )
     if last and not last.is_failure:
         return None
     pinned = last.failed if last and not last.whole else NO_DAYS
-    rows = sum(count for *days, count in last.failing_rows if Spans.between(*days) & pinned) if last else 0
+    rows = last.rows_on(pinned) if last else 0
     is_part = last and pinned and assertions.accepted(state, test)
     message = _describe(state, test, replace(outcome, rows=rows) if is_part else outcome, pinned)
     log.error("%s%s", message, outcome.sql and f"\nThis query shows the rows:\n{outcome.sql.strip()}")
-    return message if not pinned or pinned & _concern(state, test) else None
+    return message if not pinned or pinned & assertions.concern(state, test) else None
 
 
 def _has_new_sql(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> bool:
@@ -132,7 +138,7 @@ def _warn_if_softened(state: ProjectState, test: Assertion) -> None:
         log.warning(
             "The test %s failed, and passes now that it has been changed. %s %s still has the rows that it had then. "
             "If their source has been mended, run with those dates.",
-            *(test.name, origin.name, origin.batching.calendar.describe(days)),
+            *(state.project.title(test), origin.name, origin.batching.calendar.describe(days)),
         )
 
 
@@ -141,27 +147,17 @@ def _can_run(state: ProjectState, test: Assertion) -> bool:
     parents = [project.nodes[id] for id in test.parents]
     read = [node for parent in parents for node in (parent, *(project.inputs(parent) if parent.is_live else ()))]
     if unbuilt := [node.name for node in read if not state.exists(node)]:
-        log.info("The test %s waits: %s has not been built.", test.name, unbuilt[0])
+        log.info("The test %s waits: %s has not been built.", project.title(test), unbuilt[0])
     return not unbuilt
 
 
-def _concern(state: ProjectState, test: Assertion) -> Spans:
-    """A run for certain days goes on past a failure on other days. The ledger keeps those blocked."""
-    request, subject = state.request, state.project.subjects(test)[0]
-    if request.routine:
-        return ALL_DAYS
-    origins = state.batched_shown(subject)
-    written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
-    return written | request.named_days(state.project.calendar(subject))
-
-
 def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Spans) -> str:
-    subjects = state.project.subjects(test)
+    subjects, label = state.project.subjects(test), state.project.label(test)
     found = f"{outcome.rows:,} failing row(s)" if outcome.rows else outcome.message
     if not subjects:
-        return f"The test {test.name} failed: {found}."
+        return f"The test {label} failed: {found}."
     where = f"for {state.project.calendar(subjects[0]).describe(days)}" if days else "as a whole"
-    text = f"The test {test.name} failed on {', '.join(subject.name for subject in subjects)} {where}: {found}."
+    text = f"The test {label} failed on {', '.join(subject.name for subject in subjects)} {where}: {found}."
     origins = state.batched_shown(subjects[0])
     if origins and not test.is_freshness:
         again = "those days again" if days else "the newest batch again, and a run with dates any older day"
@@ -192,23 +188,3 @@ def run_unit_tests(run: Run, node: Node) -> None:
         error = GateError if any(outcome.status == "fail" for outcome in bad.values()) else WarehouseError
         lines = [f"The unit test {name} failed, so {node.name} was not built. {o.message}" for name, o in bad.items()]
         raise error("\n".join(lines))
-
-
-def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
-    """The days to tell others of, once for each write, when all of the node's tests have passed on it."""
-    with run.locked([_lock_of_verdicts(node)]):
-        state = run.state(node, *scope.tested_with(run.project, [node]))
-        history = state.history(node)
-        tests = [test for test in run.project.tests_of(node) if assertions.applies(state, test)]
-        pending = (assertions.untested(state, test) | assertions.failed(state, test) for test in tests)
-        if not node.is_built or any(pending):
-            return None
-        if history.last_write <= history.announced:
-            # Airflow sends the event only when the task succeeds, so that of an earlier try was lost.
-            last, request = history.announcement, run.request
-            is_lost = is_retry and (last.get("run"), last.get("clears")) == (request.run, request.clears)
-            return Spans(last["days"]) if is_lost else None
-        shown, told = state.shown(node), history.announced_saw
-        days = Spans.union(state.written(o, told.get(o.key, 0), shown[o.key]) for o in state.batched_shown(node))
-        run.record(node, [Announced(days=days, saw=shown, clears=run.request.clears)])
-        return days

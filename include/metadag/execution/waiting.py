@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, gate, scope
+from metadag.planning import assertions, gate, planner, scope
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -39,23 +39,28 @@ def _days(state: ProjectState, origin: Node) -> Spans:
 
 
 def _has_failed(state: ProjectState, node: Node) -> bool:
-    """Then the tasks behind it are to fail, and say why."""
+    """Whether all of the node is failed or blocked. Then the tasks behind it are to fail, and say why."""
     tests = [test for test in state.project.tests_of(node) if assertions.applies(state, test)]
-    days = state.missing(node) & _days(state, node) if node.role is Role.BATCHED else ALL_DAYS
-    held = gate.holds(state, node, days)
-    return any(assertions.failed(state, test) for test in tests) or any(hold.kind == "blocked" for hold in held)
+    if any(assertions.failed(state, test) and not assertions.is_pinned(state, test) for test in tests):
+        return True
+    if node.role is not Role.BATCHED:
+        return any(hold.kind == "blocked" for hold in gate.holds(state, node))
+    held = gate.holds(state, node, state.missing(node) & _days(state, node))
+    return any(hold.kind == "blocked" and not hold.test for hold in held)
 
 
 def _awaited(state: ProjectState, node: Node) -> str | None:
     origins, shown = state.batched_shown(node), state.shown(node)
     for origin in origins:
-        behind = state.missing(origin) | state.stale(origin) | state.written(origin, shown[origin.key])
-        if days := behind & _days(state, origin):
+        unbuilt = (state.missing(origin) | state.stale(origin)) & _days(state, origin)
+        # The other DAG builds all days but those behind a failed one.
+        unbuilt -= Spans.union(hold.days for hold in planner.gate(state, origin, unbuilt) if hold.test)
+        if days := unbuilt | (state.written(origin, shown[origin.key]) & _days(state, origin)):
             return f"{node.name} does not have {origin.batching.calendar.describe(days)} yet"
     if node.role is not Role.BATCHED and (not state.exists(node) or state.history(node).building):
         return f"{node.name} has not been built"
     wanted = Spans.union(_days(state, origin) for origin in origins) if origins else ALL_DAYS
     for test in state.project.tests_of(node):
         if assertions.applies(state, test) and assertions.untested(state, test) & wanted:
-            return f"the test {test.name} on {node.name} has not run yet"
+            return f"the test {state.project.title(test)} has not run yet"
     return None

@@ -35,13 +35,13 @@ def unmapped_models(renderings: list[Rendering], dags: Iterable[Any], ignore: li
 def idle_tests(renderings: list[Rendering], ignore: list[str]) -> Iterator[str]:
     """Reports the data tests, freshness checks and unit tests that no task of any DAG runs."""
     for project, own in _by_project(renderings):
-        tests = [(test.id, test.name, project.subjects(test)) for test in project.tests.values()]
-        tests += [(unit.id, unit.name, project.in_order([unit.model])) for unit in project.unit_tests]
-        for id, name, subjects in tests:
+        tests = [(t.id, t.name, project.label(t), project.subjects(t)) for t in project.tests.values()]
+        tests += [(unit.id, unit.name, unit.name, project.in_order([unit.model])) for unit in project.unit_tests]
+        for id, name, label, subjects in tests:
             models = [subject.name for subject in subjects]
             if not any(id in rendering.testers for rendering in own) and not _is_ignored([name, *models], ignore):
                 of = f" of {', '.join(models)}" if models else ""
-                yield f"No task runs the test {name}{of}. Check RenderConfig's select and exclude, {_IGNORE}."
+                yield f"No task runs the test {label}{of}. Check RenderConfig's select and exclude, {_IGNORE}."
 
 
 def open_gates(renderings: list[Rendering]) -> Iterator[str]:
@@ -61,18 +61,19 @@ def open_gates(renderings: list[Rendering]) -> Iterator[str]:
                 loose = [task for task in rendering.builders[node.id] if not stoppers[task.task_id] & mask]
                 if testers and loose:
                     yield (
-                        f"In {dag.dag_id}, {loose[0].task_id} can start although the test {test.name} has not passed. "
-                        f"Put it downstream of {testers[0].task_id}, with trigger rules that stop at a failure, "
-                        f"or set meta.wait_for_tests on {node.name}."
+                        f"In {dag.dag_id}, {loose[0].task_id} can start although the test {project.label(test)} has "
+                        f"not passed. Put it downstream of {testers[0].task_id}, with trigger rules that stop at a "
+                        f"failure, or set meta.wait_for_tests on {node.name}."
                     )
 
 
 def _stoppers(dag: Any, bits: dict[str, int]) -> dict[str, int]:
-    """For each task, those whose failure keeps it from starting. As bits, since there may be thousands."""
+    """For each task, those whose failure keeps it from the failed days. As bits, since there may be thousands."""
     found: dict[str, int] = {}
     for id in TopologicalSorter({task.task_id: task.upstream_task_ids for task in dag.tasks}).static_order():
         task, found[id] = dag.get_task(id), 0
-        if task.trigger_rule in STOP_AT_A_FAILURE:
+        start = (spec := spec_of(task)) and spec.start
+        if task.trigger_rule in STOP_AT_A_FAILURE or (start and task.trigger_rule == start.rule_in_airflow):
             for upstream in task.upstream_task_ids:
                 found[id] |= bits[upstream] | found[upstream]
     return found

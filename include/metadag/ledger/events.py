@@ -59,6 +59,10 @@ class Verdict(Stored):
         """Whether the test failed, on some days or as a whole."""
         return self.whole or bool(self.failed)
 
+    def rows_on(self, days: Spans) -> int:
+        """How many rows fail on these days."""
+        return sum(rows for start, end, rows in self.failing_rows if Spans.between(start, end) & days)
+
 
 class Acceptance(Stored):
     """Somebody's word that a test's failure may flow on, up to so many rows."""
@@ -203,6 +207,8 @@ class Announced(Event):
     days: Days = NO_DAYS
     saw: Seen = {}
     clears: int | None = None
+    failed: Days = NO_DAYS
+    """The days that were written too, but are left for a later event."""
 
 
 class Described(Event):

@@ -46,7 +46,7 @@ class History:
     """What the last look at a watched source found."""
     announced: int = 0
     announcement: dict[str, Any] = field(default_factory=dict)
-    """Who sent the last asset event, and its days."""
+    """Who sent the last asset event, its days, and the failed days that it left out."""
     announced_saw: Seen = field(default_factory=dict)
     """The upstream writes that the last asset event covered."""
     outside: bool = False
@@ -103,6 +103,7 @@ class History:
             case events.Announced():
                 self.announced, self.announced_saw = self.head, event.saw
                 self.announcement = {"run": stamp.run, "clears": event.clears, "days": event.days.items}
+                self.announcement |= {"failed": event.failed.items} if event.failed else {}
 
     def covering(self, test: str) -> list[Acceptance]:
         """The acceptances that cover a failure of the test: no more rows fail than were accepted."""

@@ -1,4 +1,4 @@
-"""Hands the steps of a graph to workers, and ends each task in the state that Airflow would give it."""
+"""Hands the steps of a graph to workers, and says in Airflow's words how each task has ended."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from multiprocessing.connection import wait
 from typing import Literal, Protocol
 
+from metadag.errors import UpstreamFailed
 from metadag.execution.backend import Backend
 from metadag.execution.run import Run
 from metadag.local.worker import Job, Result, Worker
@@ -58,7 +59,7 @@ class LocalRunner:
         self._busy: dict[Worker, Job] = {}
         self._plans: dict[str | None, list[Batch]] = {}
         self._unfinished: Counter[Step] = Counter()
-        self._stopped: set[Step] = set()
+        self._failed: dict[Step, Exception | None] = {}
         self._ends: dict[tuple[Step, str | None], tuple[State, str | None]] = {}
 
     def run(self) -> list[TaskEnd]:
@@ -95,8 +96,8 @@ class LocalRunner:
 
     def _open(self, step: Step) -> None:
         """Queues the jobs of a step whose turn has come, or ends it if it has none."""
-        if not self._stopped.isdisjoint(self._graph.before[step]):
-            self._stopped.add(step)
+        if self._graph.is_stopped(step, self._failed):
+            self._failed[step] = None
             self._ends[step, None] = ("upstream_failed", None)
         elif jobs := self._jobs(step):
             self._queue += jobs
@@ -139,9 +140,12 @@ class LocalRunner:
     def _finish(self, job: Job, result: Result) -> None:
         step, label = job.step, job.batch.label if job.batch else None
         self._watcher.ended(job, result)
-        self._ends[step, label] = ("failed", str(result.error)) if result.error else ("success", None)
-        if result.error:
-            self._stopped.add(step)
+        self._ends[step, label] = ("success", None)
+        if error := result.error:
+            self._ends[step, label] = (
+                ("upstream_failed", None) if isinstance(error, UpstreamFailed) else ("failed", str(error))
+            )
+            self._failed[step] = error
         if step.action is Action.PLAN:
             self._plans[step.node] = result.batches
         self._unfinished[step] -= 1

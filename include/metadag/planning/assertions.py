@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from metadag.ledger.events import Acceptance, Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
+from metadag.planning import by_day
 from metadag.planning.state import ProjectState, onwards
-from metadag.project.graph import Project
-from metadag.project.nodes import Assertion, Kind, Node, Role
-from metadag.project.strategy import is_same_column
-
-_WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
+from metadag.project.nodes import Assertion, Node, Role
 
 
 def verdict(state: ProjectState, test: Assertion) -> Verdict | None:
@@ -97,6 +94,22 @@ def failed(state: ProjectState, test: Assertion) -> Spans:
     return onwards(days) if subject.incrementality and state.is_ordered(subject) else days
 
 
+def is_pinned(state: ProjectState, test: Assertion) -> bool:
+    """Whether every failure of the test that stands belongs to some days."""
+    last = standing(state, test)
+    return bool(last and not last.whole)
+
+
+def concern(state: ProjectState, test: Assertion) -> Spans:
+    """The days on which a failure fails the test's task. A run for certain days goes on past one on other days."""
+    request, subject = state.request, state.project.subjects(test)[0]
+    if request.routine:
+        return ALL_DAYS
+    origins = state.batched_shown(subject)
+    written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
+    return written | request.named_days(state.project.calendar(subject))
+
+
 def suspects(state: ProjectState, test: Assertion, subject: Node, origin: Node) -> Spans:
     """The days of a batched model at or above the subject that a failure is blamed on."""
     last = standing(state, test)
@@ -165,28 +178,10 @@ def to_rebuild(state: ProjectState, node: Node, batch_days: int) -> Spans:
     return Spans.union(days) - state.days(node, lambda day: day.adopted)
 
 
-def _subject_by_day(project: Project, test: Assertion) -> Node | None:
-    """The node that the test judges, if it can be run on some of its days alone."""
-    subject = project.subjects(test)[0] if test.parents else None
-    if not subject or subject.id != test.attached or test.kind not in _WINDOWED or test.has_threshold:
-        return None
-    return None if subject.role is Role.EPHEMERAL else subject
-
-
-def knows_days(project: Project, test: Assertion) -> bool:
-    """Whether each row that fails the test has a day, though no `testing.days_max` may say so."""
-    if not (subject := _subject_by_day(project, test)):
-        return False
-    shows_days = subject.is_live and bool(project.origins(subject)) and _reads_day_for_day(project, subject)
-    # Another column than the one by which days are written would blame the wrong days.
-    column = subject.testing.date_column or subject.date_column
-    return subject.role is Role.BATCHED or (shows_days and is_same_column(column, project.day_column(subject) or ""))
-
-
 def window(state: ProjectState, test: Assertion) -> Spans | None:
     """The days that the test has to see now, or None if it must see the whole table."""
     project = state.project
-    subject = _subject_by_day(project, test)
+    subject = by_day.subject(project, test)
     if not subject or not subject.testing.days_max:
         return None
     calendar, last = project.calendar(subject), verdict(state, test)
@@ -218,18 +213,11 @@ def _may_differ_anywhere(state: ProjectState, subject: Node, last: Verdict | Non
     tables = [node for node in _holders(state, subject) if node.role is Role.STORED]
     if any(state.history(table).last_write > cleared.get(table.key, -1) for table in tables):
         return True
-    if subject.is_live and state.project.origins(subject) and not _reads_day_for_day(state.project, subject):
+    if subject.is_live and state.project.origins(subject) and not by_day.reads_day_for_day(state.project, subject):
         return True
     if not (last and cleared):
         return False
     return last.code.partition(" ")[0] != subject.code or last.views not in ("", _views(state, subject))
-
-
-def _reads_day_for_day(project: Project, view: Node) -> bool:
-    """Whether each row of a view is plainly made from one row of one relation, and keeps its date column."""
-    read, column = [*project.inputs(view), view], (project.day_column(view) or "").strip('"`').lower()
-    views = [node for node in read if node.is_live]
-    return len(read) - len(views) == 1 and not any(node.mixes_rows or column in node.aliases for node in views)
 
 
 def _views(state: ProjectState, subject: Node) -> str:

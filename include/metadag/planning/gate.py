@@ -1,12 +1,12 @@
 """Whether days may be built now, and if not, why."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions
-from metadag.planning.state import ProjectState
+from metadag.periods import ALL_DAYS, NO_DAYS, Spans
+from metadag.planning import assertions, by_day
+from metadag.planning.state import ProjectState, onwards
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -19,6 +19,8 @@ class Hold:
     kind: Literal["blocked", "unbuilt", "unsettled"]
     """Behind a failed test; behind days that are not there; behind a test or a table that has only to run."""
     cause: str
+    test: Assertion | None = None
+    """The test, if the cause is a failure that belongs to some days."""
 
 
 def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]:
@@ -29,9 +31,18 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     waits = _first_causes(_waits(state, node), days)
     # A batched day far from the failure is free. One that waits for an upstream which is itself blocked is not.
     exposed = Spans.union(hold.days for hold in waits) if node.role is Role.BATCHED else days
-    direct = [_blocked(state, node, test, assertions.failed(state, test)) for test in _gates(state, node)]
-    inherited = _first_causes(_inherited_failures(state, node), exposed) if exposed else []
-    return _first_causes(iter([*direct, *inherited, *waits]), days)
+    direct = [_blocked(state, node, test, _failed_for(state, node, test)) for test in _gates(state, node)]
+    inherited = (
+        [replace(hold, days=hold.days & exposed) for hold in _inherited_failures(state, node)] if exposed else []
+    )
+    # A view copies no rows, and its readers are held on the failed days themselves.
+    failures = [hold for hold in (*direct, *inherited) if not (node.is_live and hold.test)]
+    return _first_causes(iter([*sorted(failures, key=lambda hold: bool(hold.test)), *waits]), days)
+
+
+def failed_above(state: ProjectState, node: Node) -> Spans:
+    """The upstream days that have failed a test which the node waits on."""
+    return Spans.union(_failed_for(state, node, test) for test in _gates(state, node))
 
 
 def looks_further_up(state: ProjectState, node: Node, days: Spans) -> bool:
@@ -54,7 +65,7 @@ def _first_causes(found: Iterator[Hold], days: Spans) -> list[Hold]:
     kept = []
     for hold in found:
         if held := hold.days & days:
-            kept.append(Hold(held, hold.kind, hold.cause))
+            kept.append(replace(hold, days=held))
             days -= held
     return kept
 
@@ -63,14 +74,16 @@ def _gates(state: ProjectState, node: Node) -> list[Assertion]:
     return [test for test in state.project.gates(node) if assertions.applies(state, test)]
 
 
-def _name(state: ProjectState, test: Assertion) -> str:
-    return f"{test.name} on {', '.join(subject.name for subject in state.project.subjects(test))}"
+def _failed_for(state: ProjectState, node: Node, test: Assertion) -> Spans:
+    days = assertions.failed(state, test)
+    return NO_DAYS if days and assertions.is_pinned(state, test) and by_day.spares(state.project, test, node) else days
 
 
 def _blocked(state: ProjectState, node: Node, test: Assertion, days: Spans) -> Hold:
     subject = state.project.subjects(test)[0]
     failed = days and state.project.calendar(subject).describe(assertions.failed(state, test))
-    return Hold(state.readers_of(node, days), "blocked", f"the test {_name(state, test)} failed for {failed}")
+    cause = f"the test {state.project.title(test)} failed for {failed}" if days else ""
+    return Hold(state.readers_of(node, days), "blocked", cause, test if assertions.is_pinned(state, test) else None)
 
 
 def _inherited_failures(state: ProjectState, node: Node) -> Iterator[Hold]:
@@ -80,15 +93,20 @@ def _inherited_failures(state: ProjectState, node: Node) -> Iterator[Hold]:
         reaching = {
             test.id: days
             for test in project.tests_above(other)
-            if assertions.applies(state, test) and (days := assertions.failed(state, test))
+            if assertions.applies(state, test) and (days := _failed_for(state, other, test))
         }
         for parent in project.trusted_parents(other):
             for id, days in behind[parent.id].items():
                 reaching[id] = days | reaching.get(id, days)
-        behind[other.id] = {
-            id: days if other.is_live else state.readers_of(other, days) for id, days in reaching.items()
-        }
+        behind[other.id] = {id: _waiting_for(state, other, days) for id, days in reaching.items()}
     return (_blocked(state, node, project.tests[id], days) for id, days in reaching.items())
+
+
+def _waiting_for(state: ProjectState, node: Node, upstream_days: Spans) -> Spans:
+    if node.is_live:
+        return upstream_days
+    days = state.readers_of(node, upstream_days)
+    return onwards(days) if node.role is Role.BATCHED and state.is_ordered(node) else days
 
 
 def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
@@ -110,8 +128,8 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
             days = state.readers_of(node, state.written(origin, visible[origin.key]))
             yield Hold(days, "unsettled", f"a table between it and {origin.name} was built before those days were")
     for test in _gates(state, node):
-        days = state.readers_of(node, assertions.untested(state, test))
-        yield Hold(days, "unsettled", f"the test {_name(state, test)} has not run on the days that it reads")
+        if days := state.readers_of(node, assertions.untested(state, test)):
+            yield Hold(days, "unsettled", f"the test {project.title(test)} has not run on the days that it reads")
 
 
 def _unready(state: ProjectState, node: Node, origin: Node) -> Iterator[tuple[str, Spans]]:

@@ -120,12 +120,13 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
-            held.append(Hold(rest, "unbuilt", f"it is ordered, and {first} has to be built first"))
+            test = next((hold.test for hold in held if hold.days.start == stop.start), None)
+            held.append(Hold(rest, "unbuilt", f"it is ordered, and {first} has to be built first", test))
     return held
 
 
 def fatal(request: Request, node: Node, held: Iterable[Hold]) -> list[Hold]:
-    """The holds that fail a task. The others wait for a later run."""
+    """The holds that fail the run. The others wait for a later run."""
     asked = request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NO_DAYS
     return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
 

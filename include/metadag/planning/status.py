@@ -6,7 +6,7 @@ from itertools import pairwise
 from metadag.periods import NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions, gate, planner
 from metadag.planning.state import ProjectState
-from metadag.project.nodes import Node, Role
+from metadag.project.nodes import Assertion, Node, Role
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ def has_status(node: Node) -> bool:
     return node.role is Role.BATCHED or node.testing.days_max is not None
 
 
-def failed_tests(state: ProjectState, node: Node) -> list[str]:
-    """The names of the node's tests whose failure still stands."""
-    return [test.name for test in state.project.tests_of(node) if assertions.failed(state, test)]
+def failed_tests(state: ProjectState, node: Node) -> list[Assertion]:
+    """The node's tests whose failure still stands."""
+    return [test for test in state.project.tests_of(node) if assertions.failed(state, test)]
 
 
 def is_on_calendar(state: ProjectState, node: Node) -> bool:
@@ -40,8 +40,8 @@ def status(state: ProjectState, node: Node) -> list[Range]:
     extent = Spans.union(states.values())
     # One test that is due again, say after a seed that it reads was rebuilt, can make all of history untested.
     if untested := states["untested"] - states["missing"] - states["failed"] - states["stale"]:
-        names = [test.name for test in state.project.tests_of(node) if assertions.untested(state, test) & untested]
-        causes[f"it waits for the test(s) {', '.join(names)}"] = untested
+        due = [test for test in state.project.tests_of(node) if assertions.untested(state, test) & untested]
+        causes[f"it waits for the test(s) {', '.join(map(state.project.label, due))}"] = untested
     # After a change of grain or zone, what was recorded begins and ends inside today's units.
     widen = state.project.calendar(node).widen
     layers = [{name: widen(days & extent) for name, days in layer.items()} for layer in (states, flags, causes)]
@@ -69,7 +69,7 @@ Layers = tuple[dict[str, Spans], dict[str, Spans], dict[str, Spans]]
 def _batched(state: ProjectState, node: Node) -> Layers:
     built, tests = state.built(node) & node.batching.range, state.project.tests_of(node)
     missing, stale = state.missing(node) & (state.due(node) | built), state.stale(node)
-    causes = {f"the test {test.name} failed": assertions.suspects(state, test, node, node) & built for test in tests}
+    causes = {_failure(state, test): assertions.suspects(state, test, node, node) & built for test in tests}
     for test, days in assertions.dropped_failures(state, node, [node]).items():
         causes[f"the test {test} failed, and is gone: the next routine run builds these days once more"] = days
     states = {
@@ -88,12 +88,16 @@ def _batched(state: ProjectState, node: Node) -> Layers:
     return states, flags | held | _note_accepted(state, node, built - states["failed"], causes), causes
 
 
+def _failure(state: ProjectState, test: Assertion) -> str:
+    return f"the test {state.project.label(test)} failed"
+
+
 def _note_accepted(state: ProjectState, node: Node, days: Spans, causes: dict[str, Spans]) -> dict[str, Spans]:
     """Adds who accepted a failure on these days, when and why, and returns their flag."""
     flagged = NO_DAYS
     for test in state.project.tests_of(node):
         for one, its_days in assertions.accepted(state, test):
-            cause = f"{test.label} failed, and {one.by} accepted that on {Calendar().name(one.at)}: {one.reason}"
+            cause = f"{_failure(state, test)}, and {one.by} accepted that on {Calendar().name(one.at)}: {one.reason}"
             causes[cause] = (its_days & days) | causes.get(cause, NO_DAYS)
             flagged |= causes[cause]
     return {"accepted": flagged}
@@ -117,7 +121,7 @@ def _unbatched(state: ProjectState, node: Node) -> Layers:
     extent = Spans.union(state.due(origin) | state.built(origin) for origin in origins) if origins else recent
     shown = state.shown(node)
     absent = Spans.union(state.missing(origin) for origin in origins) if state.exists(node) else extent
-    causes = {f"the test {test.name} failed": assertions.failed(state, test) for test in tests}
+    causes = {_failure(state, test): assertions.failed(state, test) for test in tests}
     states = {
         "missing": absent,
         "failed": Spans.union(causes.values()),

@@ -1,11 +1,13 @@
 """A run as data: its steps, and which of them wait for which. Airflow and the command line both run this graph."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from graphlib import TopologicalSorter
 from typing import Literal, NamedTuple
 
+from metadag.errors import DaysFailed
+from metadag.planning import by_day
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
@@ -27,6 +29,8 @@ class Action(Enum):
     """Creates a view again that the warehouse has dropped. In no graph: the step that misses the view asks for it."""
     WAIT = auto()
     """Waits for a node that another DAG builds."""
+    ANNOUNCE = auto()
+    """Sends the asset events that failed test tasks could not. In no graph: only Airflow has a task for it."""
     NOTHING = auto()
     """Only shows a node, such as an ephemeral model."""
     FOREIGN = auto()
@@ -46,12 +50,14 @@ class Step(NamedTuple):
 
 
 class Edge(Enum):
-    """Why a step waits for another. The drivers start no step after a failed one, over either kind."""
+    """Why a step waits for another."""
 
     ORDERS = auto()
     """It needs what the other builds or decides."""
     GATES = auto()
     """It needs the other's tests to have passed."""
+    GATES_DAYS = auto()
+    """The same, day by day: it goes on if the other ends in `DaysFailed`, and leaves out what reads those days."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,8 @@ class _Ends(NamedTuple):
 class StepGraph:
     """The steps of a run, and the edges between them.
 
-    `before` maps each step to those that it waits for. `groups` are the nodes whose steps share a task group.
+    `before` maps each step to those that it waits for. `groups` are the nodes whose steps share a task group, and
+    `tests_apart` the tests that have a step of their own.
     """
 
     def __init__(self, project: Project, shape: Shape | None = None) -> None:
@@ -96,14 +103,16 @@ class StepGraph:
         self.groups: set[str] = set()
         self._ends: dict[str, _Ends] = {}
         self._passed_through: dict[str, list[Step]] = {}
+        self._by_day: dict[Step, bool] = {}
         self._tested = {id for test in project.tests.values() if not self._is_detached(test) for id in test.parents}
+        apart = [test for test in project.tests.values() if self._has_own_step(test)]
+        self.tests_apart = frozenset(test.id for test in apart)
         for node in project.in_order(id for id in self._shape.nodes if id not in self._shape.omitted):
             add = (
                 self._source if node.role is Role.SOURCE else self._batched if node.incrementality else self._unbatched
             )
             if (ends := add(node)).tested:
                 self._ends[node.id] = ends
-        apart = [test for test in project.tests.values() if self._has_own_step(test)]
         self._own_steps = {test.id: self._add(Step(Action.TEST, self._home(test), test.id)) for test in apart}
         for test in apart:
             parents = project.in_order(test.parents)
@@ -111,11 +120,6 @@ class StepGraph:
         for node in project.in_order(self._ends):
             for step in self._ends[node.id].first:
                 self._add(step, [*self._awaited(node), *self._waits_for_other_dags(node)])
-
-    @property
-    def tests_apart(self) -> frozenset[str]:
-        """The tests that have a step of their own."""
-        return frozenset(self._own_steps)
 
     def last_steps(self, node: str) -> list[Step]:
         """The steps after which the node is built and tested."""
@@ -126,11 +130,33 @@ class StepGraph:
         return TopologicalSorter(self.before).static_order()
 
     def _add(self, step: Step, after: Iterable[Step] = ()) -> Step:
-        edges = self.before.setdefault(step, {})
-        for other in after:
-            has_tests = other.action in (Action.TEST, Action.FRESHNESS) or other.then_test
-            edges[other] = Edge.GATES if has_tests else Edge.ORDERS
+        self.before.setdefault(step, {}).update((other, self._edge(other, step)) for other in after)
         return step
+
+    def _edge(self, before: Step, step: Step) -> Edge:
+        if before.action not in (Action.TEST, Action.FRESHNESS) and not before.then_test:
+            return Edge.ORDERS
+        if not step.node or not self.may_fail_by_day(before):
+            return Edge.GATES
+        node = self.project.nodes[step.node]
+        is_spared = before.test and by_day.spares(self.project, self.project.tests[before.test], node)
+        return Edge.GATES_DAYS if node.role is not Role.STORED or is_spared else Edge.GATES
+
+    def may_fail_by_day(self, step: Step) -> bool:
+        """Whether the step can end in `DaysFailed`."""
+        if step not in self._by_day:
+            tests = tests_run_by(self.project, step, self.tests_apart)
+            is_pinned = any(by_day.can_be_pinned(self.project, test) for test in tests)
+            self._by_day[step] = is_pinned or reports_blocked_days(self.project, step)
+        return self._by_day[step]
+
+    def is_stopped(self, step: Step, failed: Mapping[Step, Exception | None]) -> bool:
+        """Whether one of the failed steps keeps this from starting. One that was itself stopped has no error."""
+        edges = self.before[step].items()
+        return any(
+            other in failed and not (edge is Edge.GATES_DAYS and isinstance(failed[other], DaysFailed))
+            for other, edge in edges
+        )
 
     def _batched(self, node: Node) -> _Ends:
         self.groups.add(node.id)
@@ -214,10 +240,16 @@ def tests_run_by(project: Project, step: Step, tests_apart: Collection[str]) -> 
     return [t for t in tests if t.id not in tests_apart and (t.kind is Kind.SOURCE_FRESHNESS) == checks_freshness]
 
 
+def reports_blocked_days(project: Project, step: Step) -> bool:
+    """Whether it is the last step of a batched model that a failure above it may hold on some days."""
+    is_last = step.action is Action.TEST and not step.test and step.node in by_day.below_pinned_tests(project)
+    return is_last and project.nodes[step.node or ""].role is Role.BATCHED
+
+
 def has_work(project: Project, step: Step, tests_apart: frozenset[str]) -> bool:
     """Whether `execute` has anything to do for the step. One that only Airflow can do, a wait say, has none."""
     is_idle = step.action in (Action.TEST, Action.FRESHNESS, Action.WAIT, Action.NOTHING, Action.FOREIGN)
-    return not is_idle or bool(tests_run_by(project, step, tests_apart))
+    return not is_idle or bool(tests_run_by(project, step, tests_apart)) or reports_blocked_days(project, step)
 
 
 def is_selected(project: Project, step: Step, selected: Collection[str]) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 
 from metadag.periods import Calendar
-from metadag.project.nodes import Assertion, Node, Role, UnitTest
+from metadag.project.nodes import Assertion, Kind, Node, Role, UnitTest
 from metadag.project.problems import Problem
 from metadag.user_input import near_miss
 
@@ -124,9 +124,17 @@ class Project:
         return self._tests_of.get(node.id, [])
 
     def label(self, test: Assertion) -> str:
-        """The test as the user wrote it, or dbt's name for it where another test of its node would read the same."""
-        alike = [other for node in self.subjects(test) for other in self.tests_of(node) if other.label == test.label]
-        return test.label if set(alike) <= {test} else test.name
+        """The test as the user wrote it. Its arguments, or else dbt's name, tell it from a like test of its node."""
+        others = {other for node in self.subjects(test) for other in self.tests_of(node)} - {test}
+        alike = [other.arguments for other in others if other.label == test.label]
+        if not alike or test.has_own_name:
+            return test.label
+        return test.name if test.arguments in alike else f"{test.label} ({test.arguments})".removesuffix(" ()")
+
+    def title(self, test: Assertion) -> str:
+        """Its label, with the nodes that it counts toward."""
+        names = "" if test.kind is Kind.SOURCE_FRESHNESS else ", ".join(node.name for node in self.subjects(test))
+        return f"{self.label(test)} of {names}" if names else self.label(test)
 
     def tests_above(self, node: Node) -> list[Assertion]:
         """The tests that the node itself waits on."""

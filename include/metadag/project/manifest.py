@@ -312,7 +312,14 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
             generic=generic.get("name"),
             has_limit=config.get("limit") is not None,
             has_own_name=not (tested and _is_made_up(raw["name"], generic, tested)),
+            arguments=_arguments(generic, config),
         )
+
+
+def _arguments(generic: Raw, config: Raw) -> str:
+    given = {**generic.get("kwargs", {}), "where": config.get("where")}
+    own = [f"{key}: {value}" for key, value in given.items() if value and key not in ("model", "column_name")]
+    return " ".join(", ".join(own).split())
 
 
 def _is_made_up(name: str, generic: Raw, tested: Raw) -> bool:

@@ -145,6 +145,8 @@ class Assertion:
     """dbt counts only so many of its failing rows."""
     has_own_name: bool = True
     """False where dbt made its name up."""
+    arguments: str = ""
+    """Those of a generic test, and its `where`, as `name: value`."""
 
     @property
     def label(self) -> str:

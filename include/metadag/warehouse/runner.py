@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from metadag.caching import digest
 from metadag.errors import WarehouseError
@@ -40,6 +40,14 @@ class Outcome:
     @property
     def is_bad(self) -> bool:
         return self.status in ("fail", "error")
+
+
+class FailingRows(NamedTuple):
+    """The query that shows a test's failing rows."""
+
+    sql: str
+    first: Callable[[int], list[dict[str, Any]]]
+    """Runs it, for at most so many rows."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +173,7 @@ class Runner:
     def _count(self, sql: str) -> int:
         return int(self._session.query(f"select count(*) from (\n{sql}\n) as failing")[0][0])
 
-    def failing_rows_query(self, test: Assertion, days: Spans | None, now: int) -> str:
+    def failing_rows(self, test: Assertion, days: Spans | None, now: int) -> FailingRows:
         """The test's SQL, on these days if it can be narrowed. Where dbt can select whole rows, it does."""
         subject = self._session.project.nodes[test.attached] if test.attached and days else None
         columns = subject and columns_of(self._session, subject)
@@ -174,7 +182,18 @@ class Runner:
         sql = self._invoke(["compile"], [test.id], configs=configs)[test.id]["sql"]
         if narrowed and days:
             sql = sql.replace(narrowed.sql, narrowed.column.within(days))
-        return "\n".join(line.rstrip() for line in sql.strip().splitlines() if line.strip())
+        sql = "\n".join(line.rstrip() for line in sql.strip().splitlines() if line.strip())
+        return FailingRows(self._session.process.scrub(sql), partial(self._first_rows, sql))
+
+    def _first_rows(self, sql: str, most: int) -> list[dict[str, Any]]:
+        rows = f"select * from (\n{sql}\n) as failing limit"
+        try:
+            names = self._session.dbt.column_names(f"{rows} 0")
+            return [dict(zip(names, row, strict=True)) for row in self._session.query(f"{rows} {most}")]
+        except WarehouseError:
+            # A failed statement may have spoilt the connection.
+            self._session.disconnect()
+            raise
 
     def _invoke(
         self,

@@ -79,7 +79,7 @@ def test_a_conf_for_july_rewrites_july_only(scooters):
     assert differences(scooters) == {}
 
 
-def test_a_planted_duplicate_stops_every_child_and_the_command_exits_1(scooters):
+def test_a_planted_duplicate_holds_only_its_day_and_the_command_exits_1(scooters):
     scooters.sql(
         "insert into scooters.events_clean select * from scooters.events_clean where date = '2023-08-15' limit 1"
     )
@@ -91,6 +91,8 @@ def test_a_planted_duplicate_stops_every_child_and_the_command_exits_1(scooters)
     assert done.returncode == 1, done.stderr
     states = {task["task"]: task["state"] for task in json.loads(done.stdout)["tasks"]}
     assert states["events_full.test"] == "failed"
-    assert {state for task, state in states.items() if task.startswith(MODELS[3:])} == {"upstream_failed"}
+    assert [task for task, state in states.items() if state == "upstream_failed"] == [
+        f"mart_weekly_usage.{name}" for name in ("run", "test")
+    ]
     assert "2023-08-15" in done.stdout
-    assert scooters.sql("select cast(max(date) as text) from scooters.events_daily") == [("2023-08-30",)]
+    assert scooters.sql("select cast(max(date) as text) from scooters.events_daily") == [("2023-08-31",)]

@@ -9,7 +9,7 @@ from metadag.errors import InputError
 from metadag.execution import accepting, explaining
 from metadag.execution.run import open_run
 from metadag.periods import ALL_DAYS, Calendar
-from support.days import days, spoil
+from support.days import built_windows, days, spoil
 from support.lab import COPY, RAW, ref
 from support.outcomes import failures, named
 from support.terminal import metadag
@@ -39,7 +39,7 @@ def revoke(lab, model, date=None):
 
 def why(lab, model, date=None):
     def ask(session, run, node, span):
-        return explaining.why(session, run, node, span or ALL_DAYS, 5)["causes"]
+        return explaining.why(run, node, span or ALL_DAYS, 5)["causes"]
 
     return act(lab, model, date, ask)
 
@@ -61,11 +61,11 @@ def test_an_accepted_day_flows_on_until_more_rows_fail_and_is_not_built_again(la
     lab.batched("a", columns={"amount": ["not_null"]}, meta={"testing": testing})
     lab.batched("rolling", sql=ROLLING % (ref("a"), ref("a")), reads_days_before=2)
     lab.model("mart", f"select * from {ref('a')}")
-    assert failures(lab.run("2024-01-10")) == {"not_null_a_amount": "2024-01-04"}
+    assert failures(lab.run("2024-01-10")) == {"not_null on amount": "2024-01-04"}
 
     accept(lab, "a", 4)
     ended = lab.run()
-    assert (ended.state, ended.built) == ("success", {"a": [days(10)], "rolling": [days(1, 10)]})
+    assert (ended.state, ended.built) == ("success", {"a": [days(10)], "rolling": [days(4, 6), days(10)]})
     assert lab.rows("mart") == lab.source_rows
     assert lab.status("a") == [(days(1, 3), "passed"), (days(4), "passed", "accepted"), (days(5, 10), "passed")]
     assert why(lab, "mart") == []
@@ -91,16 +91,16 @@ def test_another_day_and_another_test_fail_as_ever_and_revoking_blocks_again(lab
     lab.batched("b", ref("a"))
     lab.run()
     accept(lab, "a", 2)
-    assert failures(lab.run()) == {"not_null_a_amount": "2024-01-05", "is_one": "2024-01-07"}
+    assert failures(lab.run()) == {"not_null on amount": "2024-01-05", "is_one": "2024-01-07"}
     accept(lab, "a", test="Not_Null on  amount")
     assert failures(lab.run()) == {"is_one": "2024-01-07"}
-    assert not lab.exists("b")
+    assert [id for (id,) in lab.rows("b", "id")] == [1, 2, 3, 4, 5, 6, 8, 9, 10]
 
     accept(lab, "a")
     revoke(lab, "a", 5)
     assert brief(why(lab, "b")[:1]) == [("a", "05", "failed", "not_null on amount", 1)]
-    assert lab.run(start_date="2024-01-01", end_date="2024-01-05", select="b").failed == ["b.run"]
-    assert lab.rows("b", "id") == [(1,), (2,), (3,), (4,)]
+    assert lab.run(start_date="2024-01-01", end_date="2024-01-05", select="b").failed == ["b.test"]
+    assert built_windows(lab, "b")[-1] == days(1, 4)
 
 
 @pytest.mark.parametrize("config", [{}, {"limit": 1}], ids=["plain", "limit"])
@@ -140,7 +140,7 @@ def test_why_follows_a_day_to_its_first_cause_and_names_what_waits_but_no_pii(la
     assert [tuple(hold.values()) for hold in cause["holds"]] == [
         (model, "2024-01-04", "2024-01-06") for model in ("rolling", "last")
     ]
-    assert brief(why(lab, "last", 7)) == [("rolling", "07", "missing", None, None)]
+    assert why(lab, "last", 7) == []
     assert [(c["test"], c["sample"]) for c in why(lab, "a", 9)] == [("unique on id", [])]
     assert lab.db.value("select count(*) from analytics.metadag_ledger") == events
     assert not lab.db.run("select 1 from pg_namespace where nspname like '%audit%'")

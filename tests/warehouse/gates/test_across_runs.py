@@ -28,13 +28,13 @@ def test_a_failed_day_blocks_until_it_is_mended_however_old_it_gets(lab):
 
     assert failures(later) == {"present": "2024-01-10"}
     assert later.state == "failed"
-    assert not lab.exists("daily")
+    assert later.batches("daily") == ["2024-01-11..2024-01-19"]
+    assert not lab.exists("mart")
 
     child_alone = lab.run("2024-01-20", dag, select="daily")
 
-    assert child_alone.batches("daily") == ["2024-01-01..2024-01-09", "2024-01-11..2024-01-19"]
-    assert child_alone.batches("daily", "failed") == ["2024-01-10..2024-01-10"]
-    assert "is blocked: the test present on clean failed for 2024-01-10" in child_alone.log
+    assert (child_alone.built, child_alone.failed) == ({}, ["daily.test"])
+    assert "is blocked: the test present of clean failed for 2024-01-10" in child_alone.log
     assert lab.rows("daily") == [row for row in lab.source_rows if row[0] not in (10, 20)]
 
     lab.db.run("update raw.events set amount = 1")
@@ -58,7 +58,7 @@ def test_a_run_for_another_day_builds_that_day_but_not_the_mart(lab):
 
     assert other_day.built == {model: ["2024-01-02..2024-01-02"] for model in ("clean", "daily")}
     assert other_day.failed == ["mart_run"]
-    assert "mart is blocked: the test present on clean failed for 2024-01-05" in other_day.log
+    assert "mart is blocked: the test present of clean failed for 2024-01-05" in other_day.log
     assert not lab.exists("mart")
 
 

@@ -68,7 +68,7 @@ def test_a_warning_is_told_and_an_excluded_test_is_neither_run_nor_waited_for(la
     ended = lab.run(dag=lab.dag(body=body))
 
     assert ran(ended) == ["soft"]
-    assert "The test soft warns: Got 9 results" in ended.log
+    assert "The test soft of clean warns: Got 9 results" in ended.log
     assert json.loads(told.read_text()) == ["soft"]
     assert lab.rows("mart") == lab.source_rows
 
@@ -83,7 +83,7 @@ def test_a_failed_assertion_uses_no_retry_but_a_broken_query_does(lab):
 
     assert ended.failed == ["broken.test", "wrong.test"]
     assert (tries(lab)["wrong.test"], tries(lab)["broken.test"]) == (1, 2)
-    assert "The test breaks could not run" in ended.log
+    assert "The test breaks of broken could not run" in ended.log
     assert not lab.exists("below")
 
 
@@ -100,11 +100,14 @@ def test_one_asset_event_follows_the_tests_and_carries_the_days(lab):
     assert asset_events(lab) == first
 
     assert lab.run("2024-01-13", dag).failed == ["clean.test"]
-    assert asset_events(lab) == first
+    assert asset_events(lab) == [*first, ("metadag://lab/clean", ["2024-01-12..2024-01-12"])]
 
     lab.db.run("update raw.events set amount = 1")
     lab.run("2024-01-13", dag)
-    assert asset_events(lab)[2:] == [(f"metadag://lab/{m}", ["2024-01-11..2024-01-12"]) for m in ("clean", "mart")]
+    assert asset_events(lab)[3:] == [
+        ("metadag://lab/clean", ["2024-01-11..2024-01-11"]),
+        ("metadag://lab/mart", ["2024-01-11..2024-01-12"]),
+    ]
 
 
 def test_governance_meta_reaches_the_tasks_and_its_tests_gate(lab):

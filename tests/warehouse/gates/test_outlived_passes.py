@@ -77,7 +77,7 @@ def test_a_test_that_is_made_stricter_is_untested_and_holds_its_readers(lab):
     declare(1)
     assert lab.status("a") == lab.status("by_var") == [(days(1, 10), "untested")]
     dag = lab.dag()
-    assert "mart is waiting: the test singular on a has not run" in lab.run(dag=dag, select="mart").log
+    assert "mart is waiting: the test singular of a has not run" in lab.run(dag=dag, select="mart").log
     assert failures(lab.run(dag=dag)) == {"singular": None, "is_small": "2024-01-02..2024-01-10"}
 
 

@@ -37,7 +37,7 @@ def test_it_is_built_in_batches_with_its_lookback_and_gated_like_any_other(lab):
 
     first = lab.run("2024-01-05", dag)
 
-    assert first.built == {"micro": ["2024-01-01..2024-01-03", "2024-01-04..2024-01-04"]}
+    assert first.batches("micro") == ["2024-01-01..2024-01-03", "2024-01-04..2024-01-04"]
     assert failures(first) == {"present": "2024-01-02"}
     assert lab.rows("micro") == lab.source_rows[:4]
     assert "never removes rows" in first.log

@@ -29,7 +29,7 @@ def test_versioned_aliased_and_dotted_models_and_namesakes_of_folders_and_packag
 
     assert ended.state == "success"
     assert relations(lab) == {"orders_v1", "orders_v2", "price$", "sales_daily", "sales", "lab"}
-    assert ran(ended) == ["unique_orders_v1_id", "unique_orders_v2_id"]
+    assert all(ended.log.count(f"Testing unique on id of orders.v{version}:") == 1 for version in (1, 2))
     assert [len(lab.rows(name, "id")) for name in ("orders_v1", "orders_v2", "price$")] == [10, 5, 5]
 
 
@@ -68,7 +68,7 @@ def test_disabled_models_and_their_tests_are_left_out(lab):
     ended = lab.run()
 
     assert ended.states == {"here.run": "success", "here.test": "success"}
-    assert ran(ended) == ["unique_here_id"]
+    assert ran(ended) == ["unique on id"]
 
 
 def test_a_task_whose_node_is_gone_fails_instead_of_running_nothing(lab):

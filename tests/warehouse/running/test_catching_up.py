@@ -50,5 +50,5 @@ def test_a_view_that_is_restored_with_new_sql_is_tested_before_it_is_read(step_l
     lab.run()
     declare("nullif(amount, 1)")
     ended = lab.run(select="stored mart")
-    assert "mart is waiting: the test not_null_shown_amount on shown has not run" in ended.log
+    assert "mart is waiting: the test not_null on amount of shown has not run" in ended.log
     assert lab.rows("mart") == lab.source_rows

@@ -41,7 +41,7 @@ def test_both_paths_build_and_test_alike_and_only_the_public_one_warns(step_lab,
     assert ("fast path does not fit this dbt" in ended.log) == (path == "public")
     assert lab.rows("a") == lab.source_rows
     assert lab.status("a", "2024-01-05") == [(days(1, 2), "passed"), (days(3), "failed"), (days(4), "passed")]
-    assert not lab.exists("b")
+    assert lab.rows("b", "id") == [(1,), (2,), (4,)]
 
 
 def test_each_batch_is_an_invocation_of_its_own_on_a_connection_as_new(step_lab, path):

@@ -12,7 +12,7 @@ def test_status_shows_the_failed_test_of_a_model_without_days(lab, capsys):
     with lab.session() as session:
         run = open_run(session, options.request({"as_of": "2024-01-03"}), session.project.nodes)
         report, page = reports.status(run), reports.page(run)
-    assert report["other_failures"] == [{"model": "mart", "test": "unique_mart_amount"}]
+    assert report["other_failures"] == [{"model": "mart", "test": "unique_mart_amount", "label": "unique on amount"}]
     assert len(page["models"]) == 2
     show.status(report)
-    assert "failed: the test unique_mart_amount on mart." in capsys.readouterr().out
+    assert "failed: the test unique on amount of mart." in capsys.readouterr().out

@@ -44,11 +44,11 @@ def test_adoption_fills_gaps_tests_the_newest_days_and_makes_nothing_else_stale(
     lab.db.run("insert into analytics.a values (0, '0001-01-01', 1), (0, '9999-12-31', 1)")
     dag = lab.dag()
     first = lab.run(dag=dag)
-    assert (first.built, first.failed) == ({"a": [days(4), days(9, 10)]}, ["a.test"])
+    assert (first.built, first.failed) == ({name: [days(4), days(9, 10)] for name in "ab"}, ["a.test"])
     assert [label for label, state, *_ in lab.status("a") if state == "failed"] == [days(8)]
 
     lab.run(dag=dag, date="2024-01-08", select="a")
-    assert lab.run(dag=dag).built == {"b": [days(4), days(8, 10)]}
+    assert lab.run(dag=dag).built == {"b": [days(8)]}
     assert lab.rows("b") == lab.source_rows
 
 

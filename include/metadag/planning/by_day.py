@@ -1,0 +1,57 @@
+"""Which tests can fail on some days alone, and whom such a failure holds."""
+
+from functools import lru_cache
+
+from metadag.project.graph import Project
+from metadag.project.nodes import Assertion, Kind, Node, Role
+from metadag.project.strategy import is_same_column
+
+_WINDOWED = (Kind.ROW_BY_ROW, Kind.UNIQUE, Kind.OWN)
+
+
+def subject(project: Project, test: Assertion) -> Node | None:
+    """The node that the test judges, if it can be run on some of its days alone."""
+    node = project.subjects(test)[0] if test.parents else None
+    if not node or node.id != test.attached or test.kind not in _WINDOWED or test.has_threshold:
+        return None
+    return None if node.role is Role.EPHEMERAL else node
+
+
+def knows_days(project: Project, test: Assertion) -> bool:
+    """Whether each row that fails the test has a day, though no `testing.days_max` may say so."""
+    if not (node := subject(project, test)):
+        return False
+    shows_days = node.is_live and bool(project.origins(node)) and reads_day_for_day(project, node)
+    # Another column than the one by which days are written would blame the wrong days.
+    column = node.testing.date_column or node.date_column
+    return node.role is Role.BATCHED or (shows_days and is_same_column(column, project.day_column(node) or ""))
+
+
+def reads_day_for_day(project: Project, view: Node) -> bool:
+    """Whether each row of a view is plainly made from one row of one relation, and keeps its date column."""
+    read, column = [*project.inputs(view), view], (project.day_column(view) or "").strip('"`').lower()
+    views = [node for node in read if node.is_live]
+    return len(read) - len(views) == 1 and not any(node.mixes_rows or column in node.aliases for node in views)
+
+
+def can_be_pinned(project: Project, test: Assertion) -> bool:
+    """Whether a failure of the test may belong to some days."""
+    node = subject(project, test)
+    return bool(node and (node.testing.days_max or knows_days(project, test)))
+
+
+@lru_cache(maxsize=1)
+def below_pinned_tests(project: Project) -> frozenset[str]:
+    """The nodes of which such a failure, however far up, may hold some days."""
+    pinned = {test for test in project.tests.values() if can_be_pinned(project, test)}
+    found: set[str] = set()
+    for node in project.nodes.values():
+        if not (found.isdisjoint(node.parents) and pinned.isdisjoint(project.tests_above(node))):
+            found.add(node.id)
+    return frozenset(found)
+
+
+def spares(project: Project, test: Assertion, node: Node) -> bool:
+    """Whether the node waits on the test only for another subject than the one whose days fail."""
+    first, *others = project.subjects(test)
+    return bool(others) and test.id not in project.named_tests and first not in project.ancestors(node)
