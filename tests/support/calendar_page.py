@@ -32,5 +32,10 @@ class CalendarPage:
         self.page.mouse.move(box["x"] + ((last or first) - 0.5) * DAY_WIDTH, box["y"] + 10)
         self.page.mouse.up()
 
+    def form(self):
+        """The run that is offered, as its conf."""
+        fields = {name: self.frame.locator(f"#trigger [name={name}]") for name in ("start_date", "end_date", "select")}
+        return {name: value for name, field in fields.items() if (value := field.input_value())}
+
     def fact(self, name):
         return self.details.locator(f"dt:text-is('{name}') + dd")

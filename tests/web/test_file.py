@@ -3,13 +3,19 @@
 import base64
 import json
 import re
+import shlex
 import zlib
 from datetime import UTC, datetime
+from pathlib import Path
 
 from playwright.sync_api import expect
 
+from metadag.cli import options
+from metadag.execution import reports
+from metadag.execution.run import open_run
 from metadag.web.page import render
 from support.calendar_page import CalendarPage, box_of
+from support.days import spoil
 from support.lab import Lab, ref
 from support.terminal import metadag
 
@@ -52,17 +58,133 @@ def test_status_writes_the_same_view_as_one_file(tmp_path, db, page):
     expect(calendar.fact("Rows")).to_have_text("3")
     expect(calendar.details).to_contain_text("Adopted")
     calendar.choose("checked", 9)
-    expect(calendar.details).to_contain_text("It waits for the test(s) unique_checked_id")
+    expect(calendar.details).to_contain_text("It waits for the test(s) unique")
     calendar.choose(MARKUP, 11)
     expect(calendar.details).to_contain_text("Days of clean that it reads are missing")
-    command = f"metadag run --start-date 2024-01-11 --end-date 2024-01-11 --select '{MARKUP}+'"
+    expect(calendar.details.locator(".cause")).to_contain_text("clean 2024-01-10 to 2024-01-12 is missing")
+    expect(page.locator("#command")).to_have_text("metadag run --select clean+")
+    calendar.choose(MARKUP, 2)
+    command = f"metadag run --start-date 2024-01-02 --end-date 2024-01-02 --select '{MARKUP}+'"
     expect(page.locator("#command")).to_have_text(command)
     assert [url for url in asked if not url.startswith("data:")] == [page.url]
 
 
+def show_lab(page, lab, **conf):
+    with lab.session() as session:
+        run = open_run(session, options.request({"as_of": "2024-01-11", **conf}), session.project.nodes)
+        return show(page, *reports.page(run)["models"])
+
+
+def test_a_day_far_below_a_failure_gives_its_cause_and_commands_that_work(step_lab, page):
+    lab = step_lab
+    lab.batched("staged")
+    lab.batched("clean", reads=ref("staged"), columns={"amount": ["not_null"]})
+    lab.batched("weekly", reads=ref("clean"), reads_days_before=1)
+    lab.batched("far", reads=ref("weekly"))
+    lab.model("mart", f"select * from {ref('far')}")
+    lab.load()
+    lab.load("2024-01-04", "2024-01-04")
+    for day in (4, 8, 9):
+        spoil(lab, day)
+    assert lab.run().state == "failed"
+
+    calendar = show_lab(page, lab, select="far")
+    calendar.choose("far", 5)
+    expect(calendar.details.locator(".cause b")).to_have_text(["clean 2024-01-04"])
+    calendar = show_lab(page, lab)
+    calendar.choose("far", 9)
+    expect(calendar.details.locator(".cause b")).to_have_text(["clean 2024-01-08 to 2024-01-09"])
+    expect(calendar.fact("Failing rows")).to_have_text("2")
+    assert page.get_by_role("button", name="Accept").count() == 0
+    command = shlex.split(calendar.details.locator("code").inner_text())
+    assert metadag(lab.folder, *command[1:-1], "<u>Resent</u> in March").returncode == 0
+
+    calendar.choose("far", 5)
+    expect(calendar.fact("Test")).to_have_text("not_null on amount")
+    expect(calendar.fact("Holds").locator("p")).to_have_text(
+        ["weekly 2024-01-04 to 2024-01-05", "far 2024-01-04 to 2024-01-05", "mart"]
+    )
+    offered = calendar.form()
+    assert offered == {"start_date": "2024-01-04", "end_date": "2024-01-05", "select": "+clean+"}
+    spoil(lab, 4, amount=1)
+    assert lab.run(**offered).state == "success"
+
+    calendar = show_lab(page, lab)
+    calendar.choose("far", 4, 5)
+    expect(calendar.details.locator(".state")).to_have_text(["Passed"])
+    assert "2024-01-08 to 2024-01-09: accepted" in calendar.days("clean")
+    calendar.choose("clean", 8)
+    expect(calendar.fact("Reason")).to_have_text("<u>Resent</u> in March")
+    assert page.locator("u").count() == 0
+
+
+def test_a_test_that_could_not_run_and_a_failure_of_no_day_are_told_apart(step_lab, page):
+    lab = step_lab
+    for name in ("broken", "whole"):
+        lab.batched(name)
+        lab.batched(f"below_{name}", reads=ref(name))
+    lab.write("tests/misspelt.sql", f"select no_such_column from {ref('broken')}")
+    lab.write("tests/is_short.sql", f"select 1 from {ref('whole')} having count(*) > 3")
+    lab.load()
+    assert lab.run().state == "failed"
+    calendar = show_lab(page, lab)
+
+    for name in ("broken", "below_broken"):
+        calendar.choose(name, 2)
+        expect(calendar.details.locator(".cause")).to_contain_text("has a test that could not run")
+        expect(calendar.fact("Test")).to_have_text("misspelt")
+        assert calendar.details.locator("code").count() == 0
+        assert calendar.form() == {"select": "broken+"}
+    calendar.choose("below_whole", 2)
+    expect(calendar.fact("Failing rows")).to_have_text("1, which belong to no day")
+    expect(calendar.details.locator("code")).to_have_text('metadag accept -s whole --test is_short --reason "..."')
+    assert calendar.form() == {"select": "whole+"}
+
+
+def test_a_failure_long_before_a_day_is_mended_without_dates_and_another_dags_not_from_here(page):
+    def behind(name, day, elsewhere=False):
+        failed = [[START + day * DAY, START + (day + 1) * DAY]]
+        cause = {"id": "a", "model": "a", "selector": "a", "state": "failed", "part": 0, "rows": 1, "holds": []}
+        cause |= {"test": {"id": "t", "name": "t", "label": "t"}, "days": failed, "dates": ["x", "x"], "mend": ["a+"]}
+        cause |= {"explains": [[START, START + DAY]], "elsewhere": elsewhere}
+        return model(name, (0, 1, "missing", "blocked")) | {"causes": [cause]}
+
+    calendar = show(page, behind("near", -30), behind("far", -31), behind("foreign", -1, elsewhere=True))
+
+    calendar.choose("near", 1)
+    assert calendar.form() == {"start_date": "2023-12-02", "end_date": "2024-01-01", "select": "a+"}
+    calendar.choose("far", 1)
+    assert calendar.form() == {"select": "a+"}
+    calendar.choose("foreign", 1)
+    expect(calendar.details).to_contain_text("This DAG does not run a.")
+    expect(page.locator("#trigger")).to_be_hidden()
+
+
+def test_a_withheld_day_says_that_the_table_keeps_its_old_rows(page):
+    calendar = show(page, model("m", (0, 1, "failed", "withheld"), (1, 2, "passed", "accepted", "withheld")))
+
+    assert calendar.days("m") == ["2024-01-01: withheld", "2024-01-02: accepted"]
+    expect(page.locator("#legend")).to_contain_text("withheld")
+    expect(page.locator("#summary")).to_have_text("1 model, 1 needs attention")
+    for day, state in ((1, "Withheld, failed"), (2, "Accepted")):
+        calendar.choose("m", day)
+        expect(calendar.details.locator(".state")).to_have_text(state)
+        expect(calendar.details).to_contain_text("The table keeps its old rows")
+
+
+def test_shows_what_the_last_release_published(page):
+    [old] = json.loads((Path(__file__).parents[1] / "compatibility/golden/calendar_xcom.json").read_text())["models"]
+    failed = [START + 4 * DAY, START + 5 * DAY, "failed", [], "the test unique_id failed"]
+    calendar = show(page, old | {"at": START, "builds": NO_BUILDS, "ranges": [*old["ranges"], failed]})
+
+    assert calendar.days("ordered") == ["2024-01-01 to 2024-01-04: passed", "2024-01-05: failed"]
+    calendar.choose("ordered", 5)
+    expect(calendar.details).to_contain_text("The test unique_id failed.")
+
+
 def test_no_two_states_look_alike_in_one_colour(page):
     states = [["passed"], ["passed", "empty"], ["failed"], ["stale"], ["untested"], ["missing"]]
-    states += [["missing", "waiting"], ["missing", "blocked"]]
+    states += [["missing", "waiting"], ["missing", "blocked"], ["failed", "withheld"], ["passed", "accepted"]]
     page.emulate_media(forced_colors="active")
     calendar = show(page, *(model(f"m{index}", (0, 400, *state)) for index, state in enumerate(states)))
 

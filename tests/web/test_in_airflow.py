@@ -1,5 +1,7 @@
-"""The calendar inside a running Airflow. The tests share one DAG, and only the last two change its days."""
+"""The calendar inside a running Airflow. The tests share one DAG, and only the last three change its days."""
 
+import os
+import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -48,7 +50,7 @@ class Backend:
 
 @pytest.fixture(scope="module")
 def backend(postgres, tmp_path_factory):
-    """Ten days passed. Then a run for the sixth met a duplicate, and the tasks below it did not run."""
+    """Ten days passed. Then a run for the sixth met a duplicate, which holds that day of the models below."""
     folder = tmp_path_factory.mktemp("calendar")
     Database(postgres, "postgres").run("create database calendar")
     lab = Lab(folder / "lab", Database(postgres, "calendar"))
@@ -58,15 +60,18 @@ def backend(postgres, tmp_path_factory):
     lab.load(last="2024-01-02")
     lab.load(first="2024-01-04")
     (folder / "per_dag.py").write_text(AUTH_MANAGER)
-    settings = {"PYTHONPATH": str(folder), "AIRFLOW__CORE__AUTH_MANAGER": "per_dag.PerDag"}
-    with real_scheduler(postgres, folder / "home", settings, ("admin:admin", "viewer:viewer", "outsider:op")) as made:
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    settings = {"PYTHONPATH": paths, "AIRFLOW__CORE__AUTH_MANAGER": "per_dag.PerDag"}
+    with real_scheduler(
+        postgres, folder / "home", settings, ("admin:admin", "viewer:viewer", "outsider:op", "ann:user")
+    ) as made:
         made.deploy(lab)
         first = made.trigger(lab)
         assert made.wait(lab, first).state == "success"
         lab.load("2024-01-06", "2024-01-06")
         second = made.trigger(lab, date="2024-01-06")
         ended = made.wait(lab, second)
-        assert ended.failed == ["clean.test"]
+        assert "clean.test" in ended.failed
         assert ended.states["report_run"] == "upstream_failed"
         yield Backend(made, lab, first, second)
 
@@ -100,8 +105,27 @@ def test_models_that_did_not_run_behind_a_failure_show_as_blocked(backend, page)
         assert "2024-01-06: blocked" in calendar.days(model)
         calendar.choose(model, 6)
         expect(calendar.details.locator("h2")).to_have_text(model)
-        expect(calendar.details).to_contain_text("The test unique_clean_id on clean failed for 2024-01-06")
+        expect(calendar.details.locator(".cause")).to_contain_text("clean 2024-01-06 failed a test")
+        assert set(calendar.fact("Holds").locator("p").all_inner_texts()) == {f"{MARKUP} 2024-01-06", "report"}
     assert calendar.frame.locator("u").count() == 0
+
+
+def test_a_blocked_day_leads_to_its_cause_and_that_to_the_log_of_the_failing_test(backend, page):
+    calendar = backend.open(page, framed=True)
+    mend = {"start_date": "2024-01-06", "end_date": "2024-01-06", "select": "clean+"}
+
+    calendar.choose(MARKUP, 6)
+    expect(calendar.fact("Last built")).to_be_visible()
+    expect(calendar.details.get_by_role("link")).to_have_text(["Test's log"])
+    assert calendar.form() == mend
+    calendar.details.get_by_role("button", name="Go to clean").click()
+    expect(calendar.details.locator("h2")).to_have_text("clean")
+    expect(calendar.details.locator(".state")).to_have_text("Failed")
+    assert calendar.form() == mend
+    calendar.details.get_by_role("link", name="Test's log").click()
+
+    expect(page.get_by_text("This query shows the rows").first).to_be_attached()
+    assert unquote(page.url) == f"{backend.url}/dags/{backend.lab.dag_id}/runs/{backend.failed_run}/tasks/clean.test"
 
 
 def test_a_day_gives_its_rows_its_test_and_a_link_to_its_run(backend, page):
@@ -112,7 +136,7 @@ def test_a_day_gives_its_rows_its_test_and_a_link_to_its_run(backend, page):
     expect(calendar.fact("By run")).to_have_text(backend.first_run)
     calendar.choose("clean", 6)
     expect(calendar.fact("Rows")).to_have_text("2")
-    expect(calendar.details).to_contain_text("The test unique_clean_id failed")
+    expect(calendar.fact("Test")).to_have_text("unique on id")
     calendar.fact("By run").get_by_role("link").click()
 
     expect(page.get_by_role("heading", name=backend.failed_run)).to_be_visible()
@@ -160,6 +184,50 @@ def test_a_viewer_cannot_trigger(backend, page):
     assert backend.scheduler.runs(backend.lab) == before
 
 
+def test_a_viewer_sees_why_a_day_is_held_and_cannot_accept_it(backend, page):
+    calendar, before = backend.open(page, "viewer"), backend.scheduler.runs(backend.lab)
+
+    calendar.choose("report", 6)
+
+    expect(calendar.fact("Test")).to_have_text("unique on id")
+    expect(calendar.fact("Failing rows")).to_have_text("1")
+    assert calendar.frame.get_by_role("button", name="Accept").count() == 0
+    body = {"logical_date": None, "conf": {"accept": {"model": "clean", "date": "2024-01-06", "reason": "Why not"}}}
+    with backend.scheduler.airflow.client("viewer") as api:
+        assert api.post(f"/dags/{backend.lab.dag_id}/dagRuns", json=body).status_code == 403
+    assert backend.scheduler.runs(backend.lab) == before
+
+
+def test_who_may_trigger_accepts_from_a_blocked_day_and_what_waited_is_built(backend, page):
+    scheduler, lab, reason = backend.scheduler, backend.lab, '<img src=x> <u>Twice</u> & "{{ ds }}"'
+    calendar, before = backend.open(page, "ann"), scheduler.runs(lab)
+    calendar.choose(MARKUP, 6)
+    calendar.details.get_by_role("button", name="Accept").click()
+
+    for refused in ("", " ... ", "x" * 1001):
+        page.get_by_label("Reason").fill(refused)
+        page.get_by_role("button", name="Accept and run").click()
+        expect(page.locator("textarea:invalid")).to_be_visible()
+    page.get_by_label("Reason").clear()
+    page.keyboard.type(reason)
+    page.get_by_role("button", name="Accept and run").click()
+
+    run = page.locator("#accept-outcome a").inner_text()
+    assert scheduler.wait(lab, run).state == "success"
+    assert scheduler.runs(lab) == [*before, run]
+    [[accepted]] = [event["added"] for event in lab.events("clean", "accepted")]
+    assert (accepted["by"], accepted["reason"]) == ("ann", reason)
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Refresh").click()
+    expect(page.locator("#summary")).to_have_text("3 models, none needs attention")
+    assert "2024-01-06: accepted" in calendar.days("clean")
+    calendar.choose("clean", 6)
+    expect(calendar.fact("Accepted by")).to_have_text("ann")
+    expect(calendar.fact("When")).to_have_text(re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC"))
+    expect(calendar.fact("Reason")).to_have_text(reason)
+    assert page.locator("u, img").count() == 0
+
+
 def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(backend, page):
     scheduler, lab = backend.scheduler, backend.lab
     lab.db.run("delete from raw.events where id = 6")
@@ -175,6 +243,7 @@ def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(backend, page)
     assert conf == {"start_date": "2024-01-05", "end_date": "2024-01-07", "select": "clean+"}
     assert scheduler.wait(lab, run).batches("clean") == ["2024-01-05..2024-01-07"]
     calendar.frame.get_by_role("button", name="Refresh").click()
+    expect(calendar.row("clean").get_by_role("img", name="2024-01-04 to 2024-01-10: passed")).to_be_visible()
     expect(calendar.frame.locator("#summary")).to_have_text("3 models, none needs attention")
     # Each task has replaced what it published before.
     kept = scheduler.call("GET", f"/dags/{lab.dag_id}/dagRuns/~/taskInstances/~/xcomEntries", xcom_key="metadag_days")

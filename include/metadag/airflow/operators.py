@@ -134,6 +134,7 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
         # A restored view's task may not be selected.
         with open_task(other.spec, other.make_stock(context), context, even_unselected=True) as its_run:
             assert its_run
+            its_run.failed_tests = run.failed_tests
             yield replace(its_run, open_as=run.open_as, attempts=run.attempts, warnings=run.warnings, recreates=False)
 
     def does(self, run: Run, step: Step) -> bool:

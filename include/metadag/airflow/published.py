@@ -8,10 +8,9 @@ from typing import Any
 
 from airflow.sdk import BaseXCom
 
-from metadag.execution.calendar import XCOM_KEY, publication, snapshot
+from metadag.execution.calendar import XCOM_KEY, publication, snapshots
 from metadag.execution.run import Run
 from metadag.planning import scope
-from metadag.planning.status import is_on_calendar
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -47,7 +46,7 @@ def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: boo
     if ti.map_index >= 0:
         # After a failed batch the test task does not run, so the batches that follow have to speak for it.
         failed = failed or bool(run.stored(node).days.where(lambda day: day.status == "writing"))
-        if not failed and (ti.map_index + 1) % _BATCHES_BETWEEN:
+        if not failed and not run.failed_tests and (ti.map_index + 1) % _BATCHES_BETWEEN:
             return
     # Whoever will not get a turn in this run would go on showing days that are now stale or blocked.
     silent = rendered if failed else rendered - run.selected
@@ -57,7 +56,7 @@ def publish(run: Run, node: Node, ti: Any, rendered: frozenset[str], failed: boo
         state = run.state(*nodes, *tested, *run.project.ancestors_of(nodes))
     else:
         state = run.state_for_gate(node, also=run.around(*tested))
-    _replace(ti, [snapshot(state, other) for other in nodes if is_on_calendar(state, other)])
+    _replace(ti, snapshots(state, nodes, lambda related: run.state(*related), rendered), run.failed_tests)
 
 
 def _below(run: Run, node: Node) -> set[str]:
@@ -70,14 +69,14 @@ def _below(run: Run, node: Node) -> set[str]:
     return found
 
 
-def _replace(ti: Any, models: list[dict[str, Any]]) -> None:
+def _replace(ti: Any, models: list[dict[str, Any]], failed_tests: set[str]) -> None:
     """Takes this task's last publication away, so that the table does not grow with every run.
 
     BaseXCom stores the value itself. A custom backend would store a reference that the API server may not follow.
     """
     place = {"key": XCOM_KEY, "dag_id": ti.dag_id, "task_id": ti.task_id, "map_index": ti.map_index}
     earlier = BaseXCom.get_one(**place, run_id=ti.run_id, include_prior_dates=True)
-    if models:
-        BaseXCom.set(**place, run_id=ti.run_id, value=publication(ti.run_id, models))
+    if models or failed_tests:
+        BaseXCom.set(**place, run_id=ti.run_id, value=publication(ti.run_id, models, failed_tests))
     if earlier and earlier["run"] != ti.run_id:
         BaseXCom.delete(**place, run_id=earlier["run"])

@@ -1,22 +1,38 @@
-"""One model's days in the compact form that the calendar page reads."""
+"""Models' days in the compact form that the calendar page reads."""
 
 import json
 import time
+from collections.abc import Collection, Iterable
 from datetime import UTC
 from itertools import compress
 from typing import Any
 
+from metadag.execution.calendar_causes import Finding, Load, could_not_run, explain, failing_rows
 from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
-from metadag.periods import Calendar
-from metadag.planning import status
+from metadag.periods import ALL_DAYS, Calendar, Spans
+from metadag.planning import assertions, status
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
 XCOM_KEY = "metadag_days"
 
 
-def snapshot(state: ProjectState, node: Node) -> dict[str, Any]:
+def snapshots(state: ProjectState, nodes: list[Node], load: Load, runnable: Collection[str]) -> list[dict[str, Any]]:
+    """Those of the nodes that the calendar shows, with the causes of their failed and held days.
+
+    `load` is called only if there are such days. `runnable` are the nodes that a run from the page can build.
+    """
+    statuses = {node: status.status(state, node) for node in nodes if status.is_on_calendar(state, node)}
+    loaded, explained = explain(state, statuses, load)
+    return [
+        snapshot(state, node, ranges)
+        | {"causes": [_cause(loaded, node, *its, runnable) for its in explained.get(node, [])]}
+        for node, ranges in statuses.items()
+    ]
+
+
+def snapshot(state: ProjectState, node: Node, ranges: list[status.Range] | None = None) -> dict[str, Any]:
     """Spans are half-open, in seconds since 1970 on the model's wall clock, so that the page needs no time zones."""
     calendar = state.project.calendar(node)
     return {
@@ -29,16 +45,69 @@ def snapshot(state: ProjectState, node: Node) -> dict[str, Any]:
         "at": time.time(),
         "ranges": [
             [*(_wall(calendar, edge) for edge in days.span), days.state, list(days.flags), days.cause]
-            for days in status.status(state, node)
+            for days in (status.status(state, node) if ranges is None else ranges)
+        ],
+        "accepted": [
+            {"days": _walls(calendar, days), "test": state.project.label(test)}
+            | one.model_dump(include={"by", "at", "reason", "rows"})
+            for test in state.project.tests_of(node)
+            for one, days in assertions.accepted(state, test)
         ],
         "builds": _builds(calendar, state.history(node)),
     }
 
 
-def publication(run_id: str, snapshots: list[dict[str, Any]]) -> dict[str, Any]:
-    """The XCom's value. The builds stand apart, so that the database can leave them out of the overview."""
+def publication(run_id: str, snapshots: list[dict[str, Any]], failed_tests: Iterable[str] = ()) -> dict[str, Any]:
+    """The XCom's value. The builds stand apart, so that the database can leave them out of the overview.
+
+    `failed_tests` are the ids of the tests that failed or could not run in this task, whose log therefore tells why.
+    """
     models = [{key: value for key, value in model.items() if key != "builds"} for model in snapshots]
-    return {"run": run_id, "models": models, "builds": {model["id"]: model["builds"] for model in snapshots}}
+    builds = {model["id"]: model["builds"] for model in snapshots}
+    return {"run": run_id, "models": models, "builds": builds, "failed_tests": sorted(failed_tests)}
+
+
+def _cause(state: ProjectState, node: Node, finding: Finding, days: Spans, runnable: Collection[str]) -> dict[str, Any]:
+    """The first cause of these days of the node. What it holds is listed only with its own model."""
+    project, cause, test = state.project, finding.cause, finding.cause.test
+    calendar, span = project.calendar(cause.node), (cause.days.start, cause.days.end)
+    subjects = project.subjects(test) if test else [cause.node]
+    holds = finding.holds if node in subjects else {}
+    return {
+        "explains": _walls(project.calendar(node), days),
+        "id": cause.node.id,
+        "model": cause.node.name,
+        "selector": _selector(cause.node),
+        "days": _walls(calendar, cause.days),
+        "dates": None if cause.days == ALL_DAYS else list(calendar.first_and_last(span)),
+        "part": finding.part,
+        "state": "broken" if test and cause.state == "untested" and could_not_run(state, test) else cause.state,
+        "test": test and {"id": test.id, "name": test.name, "label": project.label(test)},
+        "rows": failing_rows(state, cause),
+        "note": state.history(cause.node).refusal,
+        "holds": [[other.name, _walls(project.calendar(other), its)] for other, its in holds.items()],
+        "mend": _mending_selectors(state, node, subjects, cause.state == "failed"),
+        "elsewhere": cause.node.id not in runnable,
+    }
+
+
+def _mending_selectors(state: ProjectState, node: Node, subjects: list[Node], has_failed: bool) -> list[str]:
+    """What a run has to select. A mended source reaches a failed model only through all that is built on the way."""
+    project, selectors = state.project, []
+    for subject in subjects:
+        from_above = has_failed and any(other.is_built for other in project.ancestors(subject))
+        selectors.append(f"{'+' if from_above else ''}{_selector(subject)}+")
+    is_below = not {node, *project.ancestors(node)}.isdisjoint(subjects)
+    return selectors if is_below else [*selectors, f"{_selector(node)}+"]
+
+
+def _selector(node: Node) -> str:
+    return f"source:{node.name}" if node.resource == "source" else node.name
+
+
+def _walls(calendar: Calendar, days: Spans) -> list[list[int]] | None:
+    """None stands for no day in particular."""
+    return None if days == ALL_DAYS else [[_wall(calendar, edge) for edge in span] for span in days]
 
 
 def _wall(calendar: Calendar, instant: int) -> int:

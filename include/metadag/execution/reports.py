@@ -1,12 +1,15 @@
 """The plan and the status as plain data. These are the command line's JSON, and so public."""
 
+from dataclasses import replace
 from typing import Any
 
-from metadag.execution.calendar import snapshot
+from metadag.execution.calendar import snapshots
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import Calendar, Span
 from metadag.planning import status as states
+from metadag.planning.state import ProjectState
+from metadag.project.nodes import Node
 
 
 def _days(calendar: Calendar, span: Span) -> dict[str, str]:
@@ -51,7 +54,9 @@ def status(run: Run) -> dict[str, Any]:
 def page(run: Run) -> dict[str, Any]:
     """What the calendar page shows. Unlike the reports above, its form is private."""
     state, nodes = Preview(run).state(), run.project.in_order(run.selected)
-    return {
-        "project": run.project.name,
-        "models": [snapshot(state, node) for node in nodes if states.is_on_calendar(state, node)],
-    }
+
+    def load(related: list[Node]) -> ProjectState:
+        ids = frozenset(node.id for node in related)
+        return state if ids <= run.selected else Preview(replace(run, selected=ids)).state()
+
+    return {"project": run.project.name, "models": snapshots(state, nodes, load, run.project.nodes)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from metadag.errors import InputError
 from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
-from metadag.ledger.events import Event, Stamp
+from metadag.ledger.events import Event, Stamp, Tested
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Spans
 from metadag.planning import corrections, gate, scope
@@ -58,6 +58,8 @@ class Run:
     """How often this task has done another's step."""
     warnings: dict[str, str] = field(default_factory=dict)
     """The tests that warned, with what they said."""
+    failed_tests: set[str] = field(default_factory=set)
+    """The ids of the tests that this task has recorded as failed, or as unable to run."""
     _unrecorded: dict[str, History] = field(default_factory=dict, init=False)
     _scopes: dict[tuple[Node, ...], list[Node]] = field(default_factory=dict, init=False)
 
@@ -165,7 +167,11 @@ class Run:
 
     def record(self, node: Node, events: Iterable[Event]) -> None:
         """Appends all of the events to the node's record, or none."""
-        self.backend.ledger.append(node.key, list(events), Stamp(self.request.run, int(time.time())))
+        events = list(events)
+        self.backend.ledger.append(node.key, events, Stamp(self.request.run, int(time.time())))
+        for event in events:
+            if isinstance(event, Tested):
+                self.failed_tests.update(event.broken, (id for id, last in event.verdicts.items() if last.is_failure))
 
     @contextmanager
     def locked(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
 from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
 from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
@@ -13,9 +14,25 @@ from sqlalchemy import select
 
 from metadag.execution.calendar import XCOM_KEY
 
-__all__ = ["get_user", "is_paused", "may_read_dag", "published_builds", "published_dags", "published_days"]
+__all__ = [
+    "get_user",
+    "is_paused",
+    "may_read_dag",
+    "may_trigger",
+    "published_builds",
+    "published_dags",
+    "published_days",
+    "tasks_of_failed_tests",
+]
 
 may_read_dag = requires_access_dag("GET")
+
+
+def may_trigger(user: Any, dag_id: str) -> bool:
+    """Asks what Airflow's own route asks before it triggers the DAG."""
+    details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    manager = get_auth_manager()
+    return bool(manager.is_authorized_dag(method="POST", access_entity=DagAccessEntity.RUN, details=details, user=user))
 
 
 def published_dags(user: Any) -> list[str]:
@@ -43,6 +60,15 @@ def published_days(dag_id: str) -> list[tuple[str, Any]]:
     with create_session() as session:
         tasks = set(session.scalars(current))
         return [(task, models) for task, models in session.execute(published) if task in tasks]
+
+
+def tasks_of_failed_tests(dag_id: str) -> dict[str, tuple[str, str, int]]:
+    """By each test's id: the run id, task id and map index of the task in which it last failed, or could not run."""
+    columns = (XComModel.value["failed_tests"], XComModel.run_id, XComModel.task_id, XComModel.map_index)
+    published = select(*columns).filter_by(key=XCOM_KEY, dag_id=dag_id).order_by(XComModel.timestamp)
+    with create_session() as session:
+        rows = session.execute(published)
+        return {test: (run, task, index) for tests, run, task, index in rows for test in tests or ()}
 
 
 def published_builds(dag_id: str, task_id: str) -> dict[str, str]:

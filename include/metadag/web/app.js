@@ -15,6 +15,8 @@ async function ask(path, body) {
 const source = {
   dag: embedded ? null : new URLSearchParams(location.search).get("dag"),
   paused: false,
+  mayTrigger: false,
+  logs: {},
   get path() {
     return `dags/${encodeURIComponent(this.dag)}`;
   },
@@ -38,7 +40,7 @@ async function load() {
     const dag = source.dag;
     const data = embedded ?? (dag ? await ask(source.path) : { models: [] });
     if (dag !== source.dag) return;
-    source.paused = data.paused;
+    Object.assign(source, { paused: data.paused, mayTrigger: data.may_trigger, logs: data.logs ?? {} });
     everyModel = data.models.map(readModel).sort((a, b) => a.depth - b.depth || a.model.localeCompare(b.model));
     const dated = everyModel.filter((model) => model.runs.length);
     view.start = dated.length && Math.min(...dated.map((model) => model.runs[0].start));
@@ -99,17 +101,15 @@ async function offerDags() {
 }
 
 paintLooks();
-listenToGrid(() => {
-  fillForm();
-  showChoice(source);
-});
+listenToGrid(() => showNewChoice(source));
+listenToAcceptForm(source);
 byId("filter").oninput = byId("troubled").onchange = applyFilter;
 byId("zoom").onchange = (event) => {
   view.zoom = event.target.value;
   refit();
 };
 byId("close").onclick = dismiss;
-document.onkeydown = (event) => event.key === "Escape" && dismiss();
+document.addEventListener("keydown", (event) => event.key === "Escape" && !acceptDialog.open && dismiss());
 form.oninput = showCommand;
 form.onsubmit = (event) => {
   event.preventDefault();

@@ -9,6 +9,11 @@ const stripes = (angle, height) => `repeating-${band(height, `${angle}deg, #000 
 // The gravest comes first. `tile` is one day seen from near, and `band` many seen from afar.
 const LOOKS = {
   failed: { tile: `${BOX}<path d="M7 8l6 6m0-6l-6 6"/>`, band: band(22), means: "A test failed on it." },
+  withheld: {
+    tile: `${FRAME}<path d="M7 8l6 6m0-6l-6 6" stroke="#fff"/>`,
+    band: stripes(90, 22),
+    means: "Its new rows failed their tests before publishing. The table keeps its old rows, if any.",
+  },
   blocked: {
     tile: `${FRAME}<path d="M6.5 11h7" stroke="#fff" stroke-width="2.6"/>`,
     band: `${stripes(45, 20)}, ${stripes(-45, 20)}`,
@@ -30,6 +35,11 @@ const LOOKS = {
     means: "It is due, and its upstream is not ready.",
   },
   missing: { tile: FRAME, band: band(2), means: "It was never built, or its build did not finish." },
+  accepted: {
+    tile: `${BOX}<path d="M6.3 11.3l2.6 2.7 4.8-5.8"/>`,
+    band: stripes(-45, 14),
+    means: "A test failed on it, and somebody has let it flow on.",
+  },
   passed: { tile: BOX, band: band(14), means: "It is built, and no test objects." },
   empty: {
     tile: '<rect x="6.5" y="7.5" width="7" height="7" rx="2" fill="#fff" stroke="none"/>',
@@ -38,13 +48,14 @@ const LOOKS = {
   },
 };
 const GRAVITY = Object.keys(LOOKS);
-const isTrouble = (look) => GRAVITY.indexOf(look) < GRAVITY.indexOf("passed");
+const isTrouble = (look) => GRAVITY.indexOf(look) < GRAVITY.indexOf("accepted");
 const graver = (one, other) => (GRAVITY.indexOf(one) <= GRAVITY.indexOf(other) ? one : other);
 
 function lookOf(state, flags) {
-  if (state === "failed") return state;
+  if (state === "failed") return flags.includes("withheld") ? "withheld" : state;
   const held = ["blocked", "waiting"].find((flag) => flags.includes(flag));
-  return held ?? (state === "passed" && flags.includes("empty") ? "empty" : state);
+  const passed = state === "passed" ? ["accepted", "empty"].find((flag) => flags.includes(flag)) : null;
+  return held ?? passed ?? state;
 }
 
 // Adds `runs`, the stretches of whole days that look alike. A day of an hourly model looks like its gravest hour.
@@ -67,7 +78,9 @@ function readModel(model) {
     }
     extend(start, Math.ceil(range.end / DAY), range.look);
   }
-  return { ...model, ranges, runs, look: runs.reduce((look, run) => graver(look, run.look), "passed") };
+  const look = runs.reduce((look, run) => graver(look, run.look), "passed");
+  // Release 0.1.0 published neither causes nor acceptances.
+  return { causes: [], accepted: [], ...model, ranges, runs, look };
 }
 
 // The days of the month or year that holds this one, for a model of that grain.
@@ -95,6 +108,7 @@ const dayOf = (year, month) => Date.UTC(year, month) / DAY / 1000;
 const isoDay = (day) => dateOf(Math.floor(day)).toISOString().slice(0, 10);
 const isoMinute = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
 const dayLabel = (start, end) => (end - start > 1 ? `${isoDay(start)} to ${isoDay(end - 1)}` : isoDay(start));
+const quoted = (text) => (/^[\w.:+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 function age(at) {

@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-_SCRIPTS = ("days.js", "grid.js", "panel.js", "app.js")
+_SCRIPTS = ("days.js", "grid.js", "causes.js", "accept.js", "panel.js", "app.js")
 
 
 def render(data: dict[str, Any] | None = None) -> str:

@@ -5,9 +5,15 @@ const FLAGS = {
   empty: "No rows.",
   adopted: "Adopted: it was built before metadag kept its record.",
   accepted: "Rows that fail a test have been accepted.",
+  withheld: "Its new rows were withheld before publishing. The table keeps its old rows, if any, until a run publishes them.",
   code_changed: "Built with older model code.",
 };
 const form = byId("trigger");
+
+function showNewChoice(source) {
+  fillForm();
+  showChoice(source);
+}
 
 async function showChoice(source) {
   const choice = chosen();
@@ -16,25 +22,29 @@ async function showChoice(source) {
   const { model, days } = choice;
   const within = ({ start, end }) => start < days[1] * DAY && end > days[0] * DAY;
   const ranges = model.ranges.filter(within).sort((a, b) => GRAVITY.indexOf(a.look) - GRAVITY.indexOf(b.look));
-  const facts = make("dl", "");
+  const [facts, causes] = [make("dl", ""), causesOf(model, days)];
   byId("details").replaceChildren(
     make("h2", "", model.model),
     make("p", "quiet", dayLabel(...days), model.timezone !== "UTC" && ` (${model.timezone})`),
     ...ranges.slice(0, MOST_LISTED).map((range) => piece(model, range, ranges.length > 1 && days)),
     ranges.length > MOST_LISTED ? make("p", "quiet", `and ${ranges.length - MOST_LISTED} more ranges`) : "",
     ranges.length ? "" : make("p", "piece", "Outside this model's range, or not due when it last reported."),
+    ...describeCauses(causes, model, source),
+    ...describeAcceptances(model, ranges, days),
     facts,
   );
-  const fact = (name, ...said) => facts.append(make("dt", "", name), make("dd", "", ...said));
+  const fact = factsInto(facts);
   try {
     const builds = (await source.builds(model)).filter(within);
-    if (builds.length) describeBuilds(builds, fact, source);
+    if (builds.length) describeBuilds(builds, fact, source, ranges.every(isHeld));
   } catch (error) {
     fact("Rows", error.message);
   }
   fact("Reported", moment(model.at));
 }
 
+const factsInto = (list) => (name, ...said) => list.append(make("dt", "", name), make("dd", "", ...said));
+const isHeld = (range) => ["blocked", "waiting"].includes(range.look);
 const moment = (at) => `${isoMinute(at)} UTC, ${age(at)}`;
 
 function piece(model, range, days) {
@@ -43,26 +53,31 @@ function piece(model, range, days) {
     if (model.grain !== "hour") return dayLabel(start / DAY, end / DAY);
     return [start, end].map((edge) => isoMinute(edge).slice(days[1] - days[0] > 1 ? 5 : 11)).join(" to ");
   };
-  const isHeld = ["blocked", "waiting"].includes(range.look);
-  const word = isHeld ? `${range.look}, ${range.state}` : range.look;
-  const cause = range.cause ? range.cause.replace(/^(the|a|it|days) /, capital).replace(/\.?$/, ".") : LOOKS[range.look].means;
+  const word = isHeld(range) || range.look === "withheld" ? `${range.look}, ${range.state}` : range.look;
+  // The cards below say more of it than the range's own sentence, except what a waiting day reads directly.
+  const cards = range.look === "accepted" ? model.accepted.map((one) => one.days) : model.causes.map((one) => one.explains);
+  const isTold = range.look !== "waiting" && cards.some((spans) => touches(spans, [[range.start, range.end]]));
+  const sentence = !isTold && range.cause?.replace(/^(the|a|it|days) /, capital).replace(/\.?$/, ".");
   const flags = range.flags.filter((flag) => flag in FLAGS && flag !== range.look);
   return make(
     "div", "piece",
     make("div", "state", mark(range.look), capital(word), days && make("small", "", label())),
-    make("p", "", cause),
+    sentence && make("p", "", sentence),
+    (!sentence || range.look === "withheld") && make("p", "", LOOKS[range.look].means),
     ...flags.map((flag) => make("p", "quiet", FLAGS[flag])),
   );
 }
 
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
-function describeBuilds(builds, fact, source) {
+// The run that built a held day has nothing to do with what holds it, so it is not named.
+function describeBuilds(builds, fact, source, areHeld) {
   const newestFirst = builds.toSorted((a, b) => b.at - a.at);
   const runs = [...new Set(newestFirst.map((build) => build.run).filter(Boolean))];
   fact("Rows", builds.reduce((sum, build) => sum + build.rows, 0).toLocaleString("en"));
   if (!runs.length) return;
-  fact(builds.length > 1 ? "Last built" : "Built", moment(newestFirst[0].at));
+  fact(builds.length > 1 || areHeld ? "Last built" : "Built", moment(newestFirst[0].at));
+  if (areHeld) return;
   const more = runs.length > 3 && `and ${runs.length - 3} more`;
   fact(runs.length > 1 ? "By runs" : "By run", ...runs.slice(0, 3).map((run) => make("p", "", runLink(run, source))), more);
 }
@@ -72,8 +87,12 @@ function runLink(run, source) {
   const [dag, id] = run.split(/\/(.*)/s);
   if (dag === "metadag_run") return "metadag run, at a terminal";
   if (!source.dag) return run;
-  const link = make("a", "", dag === source.dag ? id : run);
-  link.href = `../dags/${encodeURIComponent(dag)}/runs/${encodeURIComponent(id)}`;
+  return airflowLink(dag === source.dag ? id : run, "dags", dag, "runs", id);
+}
+
+function airflowLink(text, ...path) {
+  const link = make("a", "", text);
+  link.href = `../${path.map(encodeURIComponent).join("/")}`;
   link.onclick = (event) => {
     if (parent === window || event.ctrlKey || event.metaKey) return;
     // The link would open a second Airflow inside this frame, so Airflow's own router is given the address.
@@ -86,32 +105,41 @@ function runLink(run, source) {
 
 function fillForm() {
   const { model, days } = chosen();
-  form.elements.start_date.value = isoDay(days[0]);
-  form.elements.end_date.value = isoDay(days[1] - 1);
+  const causes = causesOf(model, days);
   // An unbatched model has no days of its own to build, only those of the models above it.
-  form.elements.select.value = `${model.batched ? "" : "+"}${model.model}+`;
+  const plain = { purpose: "Build these days", days, select: `${model.batched ? "" : "+"}${model.model}+` };
+  const run = causes.length ? mendingRun(model, days, causes) : plain;
+  // No run of this DAG can mend what another one builds.
+  form.hidden = causes.length > 0 && causes.every(isElsewhere);
+  byId("purpose").textContent = run.purpose;
+  form.elements.start_date.value = run.days ? isoDay(run.days[0]) : "";
+  form.elements.end_date.value = run.days ? isoDay(run.days[1] - 1) : "";
+  form.elements.select.value = run.select;
   showCommand();
 }
 
 const conf = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
 
 function showCommand() {
-  const quoted = (text) => (/^[\w.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
   const flags = Object.entries(conf()).map(([key, value]) => `--${key.replace("_", "-")} ${quoted(value)}`);
   byId("command").textContent = `metadag run ${flags.join(" ")}`;
   byId("outcome").replaceChildren();
   const { start_date: start, end_date: end } = form.elements;
-  end.setCustomValidity(end.value < start.value ? "The range is reversed." : "");
+  start.required = end.required = Boolean(start.value || end.value);
+  end.setCustomValidity(end.value && end.value < start.value ? "The range is reversed." : "");
   form.querySelector("button").disabled = false;
+}
+
+function queued(run, source) {
+  const paused = source.paused ? ". The DAG is paused: the run starts when you unpause it." : "";
+  return ["Queued ", runLink(`${run.dag_id}/${run.dag_run_id}`, source), paused];
 }
 
 async function submitForm(source) {
   const button = form.querySelector("button");
   button.disabled = true;
   try {
-    const run = await source.trigger(conf());
-    const paused = source.paused ? ". The DAG is paused: the run starts when you unpause it." : "";
-    byId("outcome").replaceChildren("Queued ", runLink(`${run.dag_id}/${run.dag_run_id}`, source), paused);
+    byId("outcome").replaceChildren(...queued(await source.trigger(conf()), source));
   } catch (error) {
     byId("outcome").textContent = error.message;
     button.disabled = false;

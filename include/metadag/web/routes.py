@@ -25,14 +25,22 @@ def dags(user: Annotated[Any, Depends(airflow.get_user)]) -> list[str]:
 
 
 @app.get("/dags/{dag_id}", dependencies=_READER)
-def days(dag_id: str) -> JSONResponse:
+def days(dag_id: str, user: Annotated[Any, Depends(airflow.get_user)]) -> JSONResponse:
     """The newest word on each model. Its builds, which are most of the bytes, are fetched when asked for."""
     newest: dict[str, dict[str, Any]] = {}
     for task, models in airflow.published_days(dag_id):
         for model in models:
             if model["id"] not in newest or model["at"] > newest[model["id"]]["at"]:
                 newest[model["id"]] = {**model, "task": task}
-    return JSONResponse({"models": list(newest.values()), "paused": airflow.is_paused(dag_id)})
+    has_causes = any(model.get("causes") for model in newest.values())
+    return JSONResponse(
+        {
+            "models": list(newest.values()),
+            "logs": airflow.tasks_of_failed_tests(dag_id) if has_causes else {},
+            "paused": airflow.is_paused(dag_id),
+            "may_trigger": airflow.may_trigger(user, dag_id),
+        }
+    )
 
 
 @app.get("/dags/{dag_id}/builds", dependencies=_READER)
