@@ -1,5 +1,8 @@
 import re
 
+import pytest
+
+from support import publishing
 from support.days import days
 from support.lab import RAW, SHIM, ref
 from support.outcomes import failures, named
@@ -89,3 +92,12 @@ def test_days_and_hours_of_a_zone_are_cut_from_timestamps(lake):
         assert ended.state == "success", ended.log
         assert lake.rows("hours", "id") == lake.rows("days", "id") == [(id,) for id in range(2, 26)]
     assert lake.rows("stages", "n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("strategy", publishing.STRATEGIES)
+def test_only_passing_days_are_published(lake, strategy):
+    publishing.only_passing_days_are_published(lake, strategy)
+
+
+def test_a_table_is_published_whole_or_not_at_all(lake):
+    publishing.a_table_is_published_whole_or_not_at_all(lake)

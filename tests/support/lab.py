@@ -98,6 +98,9 @@ class Lab:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(content) if isinstance(content, str) else yaml.safe_dump(content))
 
+    def read(self, path):
+        return yaml.safe_load((self.folder / path).read_text())
+
     def configure(self, **project):
         self.write("dbt_project.yml", {"name": "lab", "profile": "lab", **project})
 
@@ -128,6 +131,10 @@ class Lab:
             "from generate_series(%s::date, %s::date, '1 day') as day",
             *(loaded_at, first, last),
         )
+
+    def sql(self, text):
+        """`@.events` stands for the source, and any other `@` for the models' schema."""
+        return self.db.run(text.replace("@.events", "raw.events").replace("@", "analytics"))
 
     def rows(self, model, columns="id, date, amount"):
         return self.db.run(f"select {columns} from analytics.{model} order by {columns}")

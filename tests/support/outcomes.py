@@ -22,7 +22,9 @@ def ran(ended):
     """The tests that ran, as often as they did."""
     return sorted(
         re.findall(
-            r"^Testing (.+?)(?: of [\w., ]+)?: (?:the whole table|every day|[\d.].*)\.$", ended.log, re.MULTILINE
+            r"^Testing (?!the new rows)(.+?)(?: of [\w., ]+)?: (?:the whole table|every day|[\d.].*)\.$",
+            ended.log,
+            re.MULTILINE,
         )
     )
 

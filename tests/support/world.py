@@ -213,7 +213,7 @@ class World:
             if parent.is_live:
                 self._assert_tested(parent, days)
 
-    def test(self, windows, now):
+    def test(self, windows, now, unstored):
         self._may_crash()
         outcomes = {}
         for test, window in windows.items():
@@ -231,7 +231,7 @@ class World:
         """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
         self.runs += 1
         request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
-        backend = Backend(self, self, self, lambda *_: nullcontext())
+        backend = Backend(self, self, self, self, lambda *_: nullcontext())
         selected = frozenset(selected or self.project.nodes)
         limit, failures = most_tasks or self.rng.choice([2, 1024]), []
 

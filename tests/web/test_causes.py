@@ -22,7 +22,7 @@ from support.world import DAY, START, World, batched, node, random_project
 
 def open_run(world):
     request = Request("look", world.clock, world.clock, read_conf({}))
-    backend = Backend(world, world, world, lambda *_: nullcontext())
+    backend = Backend(world, world, world, world, lambda *_: nullcontext())
     return Run(world.project, backend, request, frozenset(world.project.nodes))
 
 
@@ -60,9 +60,6 @@ def test_each_held_day_names_the_failures_that_why_finds(publish):
         together = publish(world, "watched", failed=True)
         for one in filter(status.has_status, project.nodes.values()):
             its_calendar, alone = project.calendar(one), publish(world, one.id)[one.id]
-            # `first_causes` does not look past a view that has never been built.
-            if not all(state.exists(view) for view in (*project.ancestors(one), one) if view.is_live):
-                continue
             held = Spans(days.span for days in status.status(state, one) if "blocked" in days.flags)
             for span in list(its_calendar.units(held))[:5]:
                 start, end = (calendar._wall(its_calendar, edge) for edge in span)

@@ -89,7 +89,7 @@ def _days(report: dict[str, Any]) -> None:
     rows = table("Model", "Days", "State", "Notes")
     for model in report["models"]:
         for days in model["ranges"]:
-            if days["state"] != "passed" or {"code_changed", "accepted"} & set(days["flags"]):
+            if days["state"] != "passed" or {"code_changed", "accepted", "withheld"} & set(days["flags"]):
                 notes = ": ".join(filter(None, [", ".join(days["flags"]), days["cause"]]))
                 rows.add_row(model["model"], _label(days), _styled(days["state"]), notes)
     if rows.row_count:

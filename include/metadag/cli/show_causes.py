@@ -32,6 +32,9 @@ def causes(report: dict[str, Any], model: str, project: Project, flags: list[str
             print_table(sample)
         if cause["query"]:
             out.print(indent(cause["query"], "    "), style="dim", soft_wrap=True)
+        if kept := [_place(days) for days in cause["withheld"]]:
+            where = f" They are in {cause['withheld_in']}." if cause["withheld_in"] else ""
+            out.print(f"  The new rows of {some(kept)} are withheld.{where}", soft_wrap=True)
         if holds := [_place(hold) for hold in cause["holds"]]:
             out.print(f"  It holds {some(holds)}.", soft_wrap=True)
         out.print(*(f"  {line}" for line in _advice(cause, project, flags)), "", sep="\n", soft_wrap=True)
@@ -51,7 +54,11 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
     first, last = cause["first"], cause["last"]
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
     accept = shlex.join(["metadag", "accept", *flags, "-s", select, *dates, "--test", cause["test"], "--reason"])
-    older = "" if first or not project.shown_origins(node) else ", with --date for any day but the newest"
+    older = (
+        ""
+        if first or cause["withheld"] or not project.shown_origins(node)
+        else ", with --date for any day but the newest"
+    )
     what = "it" if first else "all failures of that test"
     return [f"Mend the data, then: {run}{older}", f'Or let {what} flow on: {accept} "..."']
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypedDict
 
-from metadag.dbt.private import invocations, replaced, settings
+from metadag.dbt.private import invocations, replaced, settings, staging
 from metadag.dbt.private.connection import Connection, Rows
 from metadag.dbt.public_path import PublicPath, Vars
 from metadag.dbt.secrets import secrets_of
@@ -35,6 +36,9 @@ class Dbt:
         self._is_compiling = False
         self._queries: list[str] = []
         """Those that macros ran while dbt compiled the nodes of this invocation."""
+        self._staged: dict[str, Any] = {}
+        self._origin: dict[str, Any] = {}
+        """While rows are published: the SQL and queries that made them."""
 
     def configure(
         self, project_dir: str, profiles_dir: str, profile: str | None, target: str | None, vars: Vars
@@ -79,8 +83,11 @@ class Dbt:
     def invoke(
         self, command: list[str], ids: list[str], scratch: str, vars: Vars, configs: Mapping[str, Any], reparse: bool
     ) -> list[Result]:
-        """Runs exactly these nodes, with the `configs` of `invocations.mark`. `reparse` parses with the vars."""
-        self._queries, self._is_compiling = [], False
+        """Runs exactly these nodes, with the `configs` of `invocations.mark` and `staging`.
+
+        `reparse` parses with the vars.
+        """
+        self._queries, self._is_compiling, self._origin = [], False, {}
         adapter, window, path = self._config.credentials.type, vars.get("metadag_window"), self._path
         parse = ["parse", "--no-partial-parse", "--no-write-json"]
         manifest = path.call(parse, Path(scratch), vars) if reparse else path.manifest(ids)
@@ -89,7 +96,7 @@ class Dbt:
             invocations.name_temporary_tables(manifest, window["start"])
         exact = [f"--select=tag:{invocations.TAG}", "--indirect-selection=empty", "--no-populate-cache"]
         asking = invocations.asking_before_writes(adapter, ids if window else [], self._ask)
-        with asking, invocations.cancelling_on_timeouts():
+        with asking, invocations.cancelling_on_timeouts(), self._aside(manifest, configs):
             results = path.run([*command, *exact], Path(scratch), vars, manifest)
         return [
             {
@@ -102,9 +109,26 @@ class Dbt:
             for result in results
         ]
 
+    def _aside(self, manifest: Any, configs: Mapping[str, Any]) -> ExitStack:
+        patches = ExitStack()
+        for id, asked in configs.items():
+            if "stage_in" in asked:
+                self._staged = {"queries": self._queries}
+                patches.enter_context(staging.building_aside(asked, self._staged))
+            elif "publish" in asked:
+                staging.publish(manifest.nodes[id], asked, self._staged["sql"])
+                self._origin = {key: self._staged[key] for key in ("sql", "queries")}
+            elif "stand_in" in asked:
+                staging.stand_in(manifest, id, asked["stand_in"])
+        return patches
+
+    def staged(self) -> dict[str, Any]:
+        """What `staging.building_aside` last found."""
+        return self._staged
+
     def _ask(self, adapter: Any, write: dict[str, Any]) -> bool:
         with replaced(self._connection, "writer", adapter):
-            return self._may_write({**write, "queries": self._queries})
+            return self._may_write({**write, "queries": self._queries, **self._origin})
 
     def _relay(self, event: Any) -> None:
         if event.info.name in ("NodeCompiling", "NodeExecuting"):

@@ -93,6 +93,10 @@ class Dialect:
         """Two expressions: how many of the table's rows the open transaction has replaced, and has written."""
         return None
 
+    def analyze(self, table: str) -> str | None:
+        """A statement that tells the planner what a new table holds."""
+        return None
+
     def comparable(self, column: str) -> str:
         """An expression that can be grouped by, and that differs wherever the column's values do."""
         return column

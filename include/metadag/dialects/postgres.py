@@ -101,6 +101,9 @@ class Postgres(Dialect):
         )
         return f"{updated} + {deleted}, {updated} + {inserted}"
 
+    def analyze(self, table: str) -> str:
+        return f"analyze {table}"
+
     def comparable(self, column: str) -> str:
         # json and some other types have no equality.
         return f"cast({column} as text)"

@@ -8,8 +8,8 @@ from metadag.errors import InputError
 from metadag.execution.run import Run
 from metadag.execution.testing import verdict_locks
 from metadag.ledger.events import Acceptance, Accepted
-from metadag.periods import Spans
-from metadag.planning import assertions, scope
+from metadag.periods import Span, Spans
+from metadag.planning import assertions, scope, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
@@ -59,7 +59,7 @@ def accept(
         found = [
             (test, signed(test=test.id, definition=test.definition, days=span, rows=rows))
             for test in tests
-            for span, rows in _failures(state, test, days)
+            for span, rows in _counted(state, test, days).items()
         ]
         if not found:
             raise InputError(f"There is nothing to accept. {_what_fails(state, node)}")
@@ -105,7 +105,16 @@ def _named(run: Run, node: Node, name: str | None) -> list[Assertion]:
     return chosen
 
 
-def _failures(state: ProjectState, test: Assertion, days: Spans | None) -> Iterator[tuple[tuple[int, int] | None, int]]:
+def _counted(state: ProjectState, test: Assertion, days: Spans | None) -> dict[Span | None, int]:
+    """Each failure within the days, of published or withheld rows, with the larger count where it is of both."""
+    counts = dict(_failures(state, test, days))
+    for one in withheld.failures(state, test):
+        if days is None or (one.failed and not Spans([one.failed]) - days):
+            counts[one.failed] = max(one.rows, counts.get(one.failed, 0))
+    return counts
+
+
+def _failures(state: ProjectState, test: Assertion, days: Spans | None) -> Iterator[tuple[Span | None, int]]:
     """Each failure that stands within the days, with its number of rows."""
     last, failed = assertions.standing(state, test), assertions.failed(state, test)
     if not last or not failed:
@@ -124,9 +133,8 @@ def _failures(state: ProjectState, test: Assertion, days: Spans | None) -> Itera
 def _what_fails(state: ProjectState, node: Node) -> str:
     calendar, said = state.project.calendar(node), []
     for test in state.project.tests_of(node):
-        if (last := assertions.standing(state, test)) and (failed := assertions.failed(state, test)):
-            where = (
-                "on no day, so leave the dates out" if last.whole else f"for {calendar.describe(failed & last.failed)}"
-            )
+        if spans := _counted(state, test, None):
+            failed = calendar.describe(Spans(filter(None, spans)))
+            where = "on no day, so leave the dates out" if None in spans else f"for {failed}"
             said.append(f"{state.project.label(test)} has failed {where}.")
     return " ".join(said) or f"No test of {node.name} has a failure that stands. `metadag why` shows what holds it."

@@ -1,6 +1,6 @@
 """What the steps need of a warehouse, and the real one."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from metadag.warehouse.ledger import Ledger
 from metadag.warehouse.locks import locked
 from metadag.warehouse.runner import FailingRows, Options, Outcome, Runner
 from metadag.warehouse.session import Session
+from metadag.warehouse.staging import Staging
 from metadag.warehouse.tables import Tables
 
 
@@ -46,8 +47,31 @@ class Builder(Protocol):
         self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
     ) -> None: ...
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]: ...
-    def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]: ...
+    def test(
+        self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int], unstored: Collection[Assertion]
+    ) -> dict[str, Outcome]: ...
     def failing_rows(self, test: Assertion, days: Spans | None, now: int) -> FailingRows: ...
+
+
+class StagedRows(Protocol):
+    """New rows that are not published yet. `warehouse.staging.Staged` explains the methods."""
+
+    def test(
+        self, days: Spans, tests: Mapping[Assertion, bool], now: int, unstored: Collection[Assertion], only_new: bool
+    ) -> tuple[dict[str, Outcome], Spans]: ...
+    def withhold(self, days: Spans, is_all: bool) -> None: ...
+    def publish(self, full_refresh: bool) -> None: ...
+    def publish_days(
+        self, passed: Spans, span: Span, recreate: bool, notice: Callable[[Change], None], search: Search
+    ) -> None: ...
+
+
+class Stager(Protocol):
+    """Building rows beside their table. `warehouse.staging.Staging` explains the methods."""
+
+    def stage(self, node: Node, window: Span | None, recreate: bool) -> StagedRows: ...
+    def tidy(self, node: Node, withheld: Spans, done: Spans = ...) -> None: ...
+    def withheld_rows(self, node: Node, test: Assertion | None, days: Spans, now: int) -> tuple[str, FailingRows]: ...
 
 
 class Lock(Protocol):
@@ -65,10 +89,12 @@ class Backend:
     ledger: LedgerStore
     tables: TableReader
     dbt: Builder
+    staging: Stager
     lock: Lock
 
 
 def connect(session: Session, options: Options) -> Backend:
     """The session's warehouse. Raises WarehouseError if it cannot be reached."""
     session.connect()
-    return Backend(Ledger(session), Tables(session), Runner(session, options), partial(locked, session))
+    runner = Runner(session, options)
+    return Backend(Ledger(session), Tables(session), runner, Staging(session, runner), partial(locked, session))

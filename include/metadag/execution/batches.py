@@ -1,8 +1,9 @@
 """Building one task's share of a plan."""
 
 import logging
+from functools import partial
 
-from metadag.execution import views
+from metadag.execution import publishing, views
 from metadag.execution.gating import catch_up, raise_if_held
 from metadag.execution.other_days import OtherDays, StartOver
 from metadag.execution.reconcile import reconcile, require_inputs
@@ -57,26 +58,37 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
         window, history = free.items[0], state.history(node)
         if progress.jointly and (history.recreate or state.is_ordered(node)):
             raise StartOver
-        # A run with dates builds too little to finish a full refresh that an earlier run has begun.
-        recreate = history.recreate and run.request.routine
 
-        # Record that it began. What it saw is taken first: the build may read later writes, but never earlier ones.
-        built = planner.built_event(state, node, window)
-        others = OtherDays(run, state, node, window, progress.jointly, recreate)
-        dropped = [Lost(days=state.built(node))] if recreate and state.built(node) else []
-        run.record(node, [*dropped, Began(days=built.days)])
+        # With `testing.before_publish`, build the window aside, and go on with the days that pass.
+        with publishing.tested_first(run, node, window, _recreates(state, node)) as cleared:
+            progress.finished |= cleared.withheld
+            staged = cleared.staged
+            write = partial(staged.publish_days, cleared.days) if staged else partial(run.backend.dbt.build_batch, node)
+            for span in cleared.days:
+                # Record that it began. What it saw is taken first: it may read later writes, but never earlier ones.
+                built, recreate = planner.built_event(state, node, span), _recreates(state, node)
+                others = OtherDays(run, state, node, span, progress.jointly, recreate)
+                dropped = [Lost(days=state.built(node))] if recreate and state.built(node) else []
+                run.record(node, [*dropped, Began(days=built.days)])
 
-        # Write. Before dbt commits, `others` marks the days outside the window that change too.
-        run.backend.dbt.build_batch(node, window, recreate, others.notice, others.search)
+                # Write. Before dbt commits, `others` marks the days outside the window that change too.
+                write(span, recreate, others.notice, others.search)
 
-        # Record that it was built.
-        units = planner.counted_units(calendar, run.backend.tables.count_rows(node, built.days | others.finish()))
-        own = [unit for unit in units if window[0] <= unit[0] < window[1]]
-        run.record(node, [built.but(rows=own), *others.outcome(units)])
-        log.info("Built %s %s: %s rows.", node.name, calendar.label(window), f"{sum(rows for *_, rows in own):,}")
-        others.explain(own)
-        progress.finished |= built.days
-        return bool(next_days(_state(run, node, batch), node, progress))
+                # Record that it was built.
+                counts = run.backend.tables.count_rows(node, built.days | others.finish())
+                units = planner.counted_units(calendar, counts)
+                own = [unit for unit in units if span[0] <= unit[0] < span[1]]
+                run.record(node, [built.but(rows=own), *others.outcome(units)])
+                log.info("Built %s %s: %s rows.", node.name, calendar.label(span), f"{sum(n for *_, n in own):,}")
+                others.explain(own)
+                progress.finished |= built.days
+                state = _state(run, node, batch)
+        return bool(next_days(state, node, progress))
+
+
+def _recreates(state: ProjectState, node: Node) -> bool:
+    """A run with dates builds too little to finish a full refresh that an earlier run has begun."""
+    return state.history(node).recreate and state.request.routine
 
 
 def _state(run: Run, node: Node, batch: Batch) -> ProjectState:

@@ -7,11 +7,12 @@ from datetime import UTC
 from itertools import compress
 from typing import Any
 
-from metadag.execution.calendar_causes import Finding, Load, could_not_run, explain, failing_rows
+from metadag.execution.calendar_causes import Finding, Load, could_not_run, explain
 from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, Calendar, Spans
-from metadag.planning import assertions, status
+from metadag.planning import assertions, status, withheld
+from metadag.planning.causes import counts
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
@@ -51,7 +52,7 @@ def snapshot(state: ProjectState, node: Node, ranges: list[status.Range] | None 
             {"days": _walls(calendar, days), "test": state.project.label(test)}
             | one.model_dump(include={"by", "at", "reason", "rows"})
             for test in state.project.tests_of(node)
-            for one, days in assertions.accepted(state, test)
+            for one, days in (*assertions.accepted(state, test), *withheld.accepted(state, test))
         ],
         "builds": _builds(calendar, state.history(node)),
     }
@@ -83,7 +84,7 @@ def _cause(state: ProjectState, node: Node, finding: Finding, days: Spans, runna
         "part": finding.part,
         "state": "broken" if test and cause.state == "untested" and could_not_run(state, test) else cause.state,
         "test": test and {"id": test.id, "name": test.name, "label": project.label(test)},
-        "rows": failing_rows(state, cause),
+        "rows": sum(counts(state, cause).values()) or None,
         "note": state.history(cause.node).refusal,
         "holds": [[other.name, _walls(project.calendar(other), its)] for other, its in holds.items()],
         "mend": _mending_selectors(state, node, subjects, cause.state == "failed"),

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
-from metadag.planning import assertions, scope
-from metadag.planning.causes import Cause, first_causes, held_behind
+from metadag.planning import assertions, scope, withheld
+from metadag.planning.causes import Cause, counts, first_causes, held_behind, on_days
 from metadag.planning.state import ProjectState, onwards
 from metadag.planning.status import Range
 from metadag.project.nodes import Assertion, Node
@@ -70,16 +70,6 @@ def explain(state: ProjectState, statuses: Mapping[Node, list[Range]], load: Loa
     return state, explained
 
 
-def failing_rows(state: ProjectState, cause: Cause) -> int | None:
-    """How many rows failed when the test last ran. None unless it is a failure, counted by the test as it is now."""
-    last = assertions.standing(state, cause.test) if cause.test and cause.state == "failed" else None
-    if not (cause.test and last) or last.other_rows is None or last.definition != cause.test.definition:
-        return None
-    if cause.days == ALL_DAYS:
-        return last.other_rows
-    return sum(rows for start, end, rows in last.failing_rows if Spans.between(start, end) & cause.days)
-
-
 def could_not_run(state: ProjectState, test: Assertion) -> bool:
     """Whether the test ended in an error when it was last tried."""
     return test.id in state.history(state.project.subjects(test)[0]).broken
@@ -87,7 +77,7 @@ def could_not_run(state: ProjectState, test: Assertion) -> bool:
 
 def _is_bad(state: ProjectState, test: Assertion) -> bool:
     last = assertions.standing(state, test)
-    return bool(last and last.is_failure) or could_not_run(state, test)
+    return bool(last and last.is_failure) or bool(withheld.failures(state, test)) or could_not_run(state, test)
 
 
 def _troubled(state: ProjectState, node: Node, ranges: list[Range]) -> Spans:
@@ -110,12 +100,11 @@ def _of_bad_tests(state: ProjectState, nodes: list[Node]) -> list[Cause]:
 
 def _parts(state: ProjectState, cause: Cause) -> Iterator[Cause]:
     """A failure is cut as it was counted, which is how it can be accepted. The oldest of too many parts stay as one."""
-    last = assertions.standing(state, cause.test) if cause.test and cause.state == "failed" else None
-    counted = [Spans.between(start, end) & cause.days for start, end, _ in last.failing_rows] if last else []
+    counted = [Spans([span]) & cause.days for span in counts(state, cause) if span]
     is_counted = cause.days == Spans.union(counted)
     parts = list(filter(None, counted)) if is_counted else [Spans([span]) for span in cause.days]
     for days in filter(None, [Spans.union(parts[: 1 - MOST_PARTS]), *parts[1 - MOST_PARTS :]]):
-        yield replace(cause, days=days)
+        yield on_days(cause, days)
 
 
 def _reach(state: ProjectState, finding: Finding, node: Node, ranges: list[Range]) -> Spans:
@@ -124,8 +113,12 @@ def _reach(state: ProjectState, finding: Finding, node: Node, ranges: list[Range
     if cause.test not in state.project.tests_of(node):
         return finding.holds[node] & _held(ranges) if node in finding.holds else NO_DAYS
     own = Spans(days.span for days in ranges if days.state == cause.state)
-    later = onwards(cause.days) & _held(ranges) if node.incrementality and state.is_ordered(node) else NO_DAYS
-    return later | (own & state.project.calendar(node).widen(cause.days))
+    later = (
+        onwards(cause.withheld or cause.days) & _held(ranges)
+        if node.incrementality and state.is_ordered(node)
+        else NO_DAYS
+    )
+    return later | (own & state.project.calendar(node).widen(cause.withheld or cause.days))
 
 
 def _held(ranges: list[Range]) -> Spans:
@@ -133,4 +126,4 @@ def _held(ranges: list[Range]) -> Spans:
 
 
 def _overlap(one: Cause, other: Cause) -> bool:
-    return replace(one, days=other.days) == other and bool(one.days & other.days)
+    return replace(one, days=other.days, withheld=other.withheld) == other and bool(one.days & other.days)

@@ -8,8 +8,8 @@ from metadag.errors import InputError, WarehouseError
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, scope
-from metadag.planning.causes import Cause, first_causes, held_behind
+from metadag.planning import by_day, scope
+from metadag.planning.causes import Cause, counts, first_causes, held_behind, on_days
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node
@@ -27,7 +27,7 @@ def why(run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
         due = node.batching.calendar.describe(state.due(node)) or "none yet"
         raise InputError(f"That day of {node.name} is not due. Choose among those that are ({due}).")
     for found in first_causes(state, node, days):
-        for cause in (replace(found, days=Spans([span])) for span in found.days):
+        for cause in (on_days(found, Spans([span])) for span in found.days):
             behind = held_behind(state, cause, related)
             report = _place(project, cause.node, cause.days) | {
                 "state": cause.state,
@@ -36,6 +36,8 @@ def why(run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
                 "query": None,
                 "sample": [],
                 "holds": [_place(project, held, Spans([span])) for held, its in behind for span in its],
+                "withheld": [_place(project, cause.node, Spans([span])) for span in cause.withheld],
+                "withheld_in": None,
                 "note": _note(state, cause),
             }
             if cause.test and cause.state == "failed":
@@ -57,15 +59,19 @@ def _note(state: ProjectState, cause: Cause) -> str | None:
 
 
 def _failure(run: Run, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:
-    last, days = assertions.standing(state, test), None if cause.days == ALL_DAYS else cause.days
-    assert last
-    count = last.rows_on(days) if days else last.other_rows
     if test.kind is Kind.SOURCE_FRESHNESS:
         return {}
     now = state.request.now(state.project.calendar(cause.node))
-    found: dict[str, Any] = {"failing_rows": count or None}
+    found: dict[str, Any] = {"failing_rows": sum(counts(state, cause).values()) or None}
     try:
-        query = run.backend.dbt.failing_rows(test, days, now)
+        if cause.withheld:
+            # Any other test would have to see the withheld rows together with the published ones.
+            by_row = test if by_day.is_row_by_row(state.project, test) else None
+            days = cause.withheld if cause.days == ALL_DAYS or not cause.node.incrementality else cause.days
+            found["withheld_in"], query = run.backend.staging.withheld_rows(cause.node, by_row, days, now)
+            found |= {} if by_row else {"note": "the rows shown are among all that are withheld, failing or not"}
+        else:
+            query = run.backend.dbt.failing_rows(test, None if cause.days == ALL_DAYS else cause.days, now)
         found["query"] = query.sql
         if most_rows and _may_show_rows(state.project, test, query.sql):
             found["sample"] = _without_pii(state.project, query.first(most_rows))

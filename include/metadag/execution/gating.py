@@ -4,7 +4,7 @@ import logging
 
 from metadag.errors import DaysFailed, GateError, UpstreamFailed
 from metadag.execution.run import Run
-from metadag.planning import assertions, gate, planner, scope
+from metadag.planning import assertions, gate, planner, scope, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -51,7 +51,9 @@ def _is_reported(run: Run, state: ProjectState, node: Node, hold: gate.Hold) -> 
         return False
     project = run.project
     if project.subjects(test)[0].id in run.selected:
-        return bool(assertions.failed(state, test) & assertions.concern(state, test))
+        return bool(
+            assertions.failed(state, test) & assertions.concern(state, test) or withheld.concerning(state, test)
+        )
     nearer = [origin for origin in state.batched_origins(node) if origin.id in run.selected and run.request.routine]
     return any(test in project.tests_above(other) for other in (*nearer, *project.ancestors_of(nearer)))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from metadag.errors import WarehouseError
 from metadag.ledger.events import Rows, Verdict
-from metadag.periods import Span, Spans
+from metadag.periods import NO_DAYS, Span, Spans
 from metadag.planning import assertions
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion
@@ -18,14 +18,19 @@ _MOST_HALVINGS = 100
 _YEARS_TO_PIN = 30
 
 
-def failure(state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None) -> Verdict:
-    """The verdict of a test that has failed on the window, or where that is None on the whole table."""
+def failure(
+    state: ProjectState, test: Assertion, outcome: Outcome, window: Spans | None, new: Spans = NO_DAYS
+) -> Verdict:
+    """The verdict of a test that has failed on the window, or where that is None on the whole table.
+
+    `new` are days that it has seen, though they are not recorded as built.
+    """
     if not window or not outcome.fails_on:
         return assertions.judge(state, test, whole=True).but(other_rows=outcome.rows)
     fails_on, subject = outcome.fails_on, state.project.subjects(test)[0]
     calendar = state.project.calendar(subject)
     today = calendar.shift(state.request.now(calendar), 1)
-    known = Spans.union(state.built(origin) for origin in state.batched_shown(subject))
+    known = new | Spans.union(state.built(origin) for origin in state.batched_shown(subject))
     known = known or Spans.between(calendar.add_days(today, -366 * _YEARS_TO_PIN), today)
     days = window & calendar.widen(known)
     # What is accepted is counted as it was then, wherever the halving would cut it now.

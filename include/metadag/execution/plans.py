@@ -4,14 +4,14 @@ import logging
 import math
 
 from metadag.errors import InputError, WarehouseError
-from metadag.execution import selection, sources, views
+from metadag.execution import publishing, selection, sources, views
 from metadag.execution.batches import build
 from metadag.execution.gating import catch_up, describe, failing_now, raise_if_held
 from metadag.execution.links import link_readers
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
-from metadag.periods import MIN_TIME, NO_DAYS, Spans
+from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
 from metadag.planning import assertions, corrections, planner, scope
 from metadag.planning.batches import Batch, is_in_order
 from metadag.planning.state import ProjectState
@@ -40,6 +40,8 @@ def plan(run: Run, node: Node) -> list[Batch]:
         run.record(
             node, [*corrections.full_refresh(run.state(node), node), *corrections.description(node, run.stored(node))]
         )
+        if node.testing.before_publish:
+            publishing.tidy(run, node, ALL_DAYS)
         state = run.state_for_gate(node, also=scope.below(run.project, node))
         views.require(run, state, run.project.inputs(node))
         planned = planner.plan(state, node)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from metadag.errors import InputError
 from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
-from metadag.ledger.events import Event, Stamp, Tested
+from metadag.ledger.events import Event, Stamp, Tested, Withheld
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Spans
 from metadag.planning import corrections, gate, scope
@@ -172,6 +172,8 @@ class Run:
         for event in events:
             if isinstance(event, Tested):
                 self.failed_tests.update(event.broken, (id for id, last in event.verdicts.items() if last.is_failure))
+            elif isinstance(event, Withheld):
+                self.failed_tests.update(one.test for one in event.failures)
 
     @contextmanager
     def locked(
@@ -187,9 +189,17 @@ class Run:
         self.backend.ledger.forget()
         self.backend.tables.forget()
 
+    def read_by(self, node: Node) -> list[Node]:
+        """What the node's SQL touches, and the tests that run before its rows are published."""
+        project = self.project
+        beside = [
+            n for other in project.read_aside(node) for n in (other, *(project.inputs(other) if other.is_live else ()))
+        ]
+        return project.in_order(other.id for other in (*project.inputs(node), *beside))
+
     def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
         """Nobody else builds or reads the node, or builds what it reads. `jointly` admits this run's other batches."""
-        read = [other.key for other in self.project.inputs(node) if other.is_built]
+        read = [other.key for other in self.read_by(node) if other.is_built]
         return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:

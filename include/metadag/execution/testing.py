@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from metadag.errors import DaysFailed, GateError, InputError, WarehouseError
-from metadag.execution import pinning, sources, views
+from metadag.execution import pinning, publishing, sources, views
 from metadag.execution.run import Run
 from metadag.ledger.events import Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
-from metadag.planning import assertions, by_day
+from metadag.planning import assertions, by_day, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
@@ -30,16 +30,16 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     with run.locked(verdict_locks(project, tests), [node.key for node in read if node.is_built]):
         state = run.state(*parents)
         views.require(run, state, read)
-        tests = [test for test in tests if assertions.applies(state, test) and _can_run(state, test)]
-        if not tests:
-            return
-        # Made before the tests run, so that they vouch for no write that lands meanwhile.
-        passes = {test: assertions.judge(state, test) for test in tests if test.parents}
-        outcomes, windows = _run(run, state, tests)
-        _record(run, state, passes, outcomes, windows)
-        state = run.state(*parents)
+        due = [test for test in tests if _is_due(state, test) and _can_run(state, test)]
+        outcomes: dict[str, Outcome] = {}
+        if due:
+            # Made before the tests run, so that they vouch for no write that lands meanwhile.
+            passes = {test: assertions.judge(state, test) for test in due if test.parents}
+            outcomes, windows = _run(run, state, due)
+            _record(run, state, passes, outcomes, windows)
+            state = run.state(*parents)
     failures, errors = {}, []
-    for test in tests:
+    for test in due:
         outcome = outcomes[test.id]
         if outcome.status == "error":
             errors.append(f"The test {project.title(test)} could not run. {outcome.message}")
@@ -48,10 +48,18 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
             log.warning("The test %s warns: %s", project.title(test), outcome.message)
         elif outcome.status == "fail" and (message := _report(state, test, outcome)):
             failures[test] = message
-    if failures or errors:
+    kept = {test: found for test in tests if test.parents and (found := withheld.concerning(state, test))}
+    if messages := [*failures.values(), *(publishing.describe(state, *its) for its in kept.items()), *errors]:
         is_pinned = not errors and all(test.parents and assertions.is_pinned(state, test) for test in failures)
-        error = DaysFailed if is_pinned else GateError if failures else WarehouseError
-        raise error("\n".join([*failures.values(), *errors]))
+        raise (DaysFailed if is_pinned else GateError if failures else WarehouseError)("\n".join(messages))
+
+
+def _is_due(state: ProjectState, test: Assertion) -> bool:
+    last, request = assertions.verdict(state, test) if test.parents else None, state.request
+    if last and last.passed_aside_in == request.run and not request.clears and not assertions.untested(state, test):
+        log.info("The test %s has passed before publishing.", state.project.title(test))
+        return False
+    return assertions.applies(state, test)
 
 
 def verdict_locks(project: Project, tests: Iterable[Assertion]) -> list[str]:
@@ -73,17 +81,19 @@ def _run(run: Run, state: ProjectState, tests: list[Assertion]) -> tuple[dict[st
         where = calendars[test].describe(days) if days else "the whole table"
         log.info("Testing %s: %s.", project.title(test), where)
     now = {test: run.request.now(calendars[test]) for test in tests}
-    outcomes = dbt.test(windows, now)
+    # The stored failures of withheld rows must outlast a pass on those that are published.
+    unstored = [test for test in tests if test.parents and withheld.failures(state, test)]
+    outcomes = dbt.test(windows, now, unstored)
     recorded = [test for test in tests if test.parents]
     if widened := {test: ALL_DAYS for test in recorded if _has_new_sql(state, test, outcomes[test.id], windows[test])}:
         log.info("The SQL of %s has changed, so every day is tested.", ", ".join(map(project.label, widened)))
-        outcomes |= dbt.test(widened, now)
+        outcomes |= dbt.test(widened, now, unstored)
         windows |= widened
     for test in recorded:
         if outcomes[test.id].status == "fail" and not windows[test] and by_day.knows_days(project, test):
             # Only now, since the filter would slow every pass down. A view may have left the date column out.
             with suppress(InputError, WarehouseError):
-                if (filtered := dbt.test({test: ALL_DAYS}, now)[test.id]).status == "fail":
+                if (filtered := dbt.test({test: ALL_DAYS}, now, unstored)[test.id]).status == "fail":
                     outcomes[test.id], windows[test] = filtered, ALL_DAYS
     return outcomes, windows
 

@@ -1,9 +1,10 @@
 """Building a node that has no batches."""
 
 import logging
+from functools import partial
 
 from metadag.errors import WarehouseError
-from metadag.execution import sources, views
+from metadag.execution import publishing, sources, views
 from metadag.execution.gating import catch_up, raise_if_blocked
 from metadag.execution.reconcile import require_inputs
 from metadag.execution.run import Run
@@ -42,11 +43,15 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
-        run.record(node, [Began(), *corrections.description(node, history)])
-        compiled = run.backend.dbt.build(node, full_refresh)
-        found: dict[str, object]
-        found = {"compiled": compiled} if node.is_live else {"has_rows": _has_rows_for_readers(run, node)}
-        run.record(node, [built, *corrections.description(node, history, **found)])
+        with publishing.tested_first(run, node, None, full_refresh) as cleared:
+            if not cleared.days:
+                return
+            run.record(node, [Began(), *corrections.description(node, history)])
+            write = cleared.staged.publish if cleared.staged else partial(run.backend.dbt.build, node)
+            compiled = write(full_refresh)
+            found: dict[str, object]
+            found = {"compiled": compiled} if node.is_live else {"has_rows": _has_rows_for_readers(run, node)}
+            run.record(node, [built, *corrections.description(node, history, **found)])
     log.info("Built %s.", node.name)
 
 

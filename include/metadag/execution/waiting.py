@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, gate, planner, scope
+from metadag.planning import assertions, gate, planner, scope, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -44,7 +44,7 @@ def _has_failed(state: ProjectState, node: Node) -> bool:
     if any(assertions.failed(state, test) and not assertions.is_pinned(state, test) for test in tests):
         return True
     if node.role is not Role.BATCHED:
-        return any(hold.kind == "blocked" for hold in gate.holds(state, node))
+        return bool(withheld.days(state, node)) or any(hold.kind == "blocked" for hold in gate.holds(state, node))
     held = gate.holds(state, node, state.missing(node) & _days(state, node))
     return any(hold.kind == "blocked" and not hold.test for hold in held)
 
@@ -53,7 +53,8 @@ def _awaited(state: ProjectState, node: Node) -> str | None:
     origins, shown = state.batched_shown(node), state.shown(node)
     for origin in origins:
         unbuilt = (state.missing(origin) | state.stale(origin)) & _days(state, origin)
-        # The other DAG builds all days but those behind a failed one.
+        # The other DAG builds all days but those that are withheld, or behind a failed one.
+        unbuilt -= withheld.days(state, origin)
         unbuilt -= Spans.union(hold.days for hold in planner.gate(state, origin, unbuilt) if hold.test)
         if days := unbuilt | (state.written(origin, shown[origin.key]) & _days(state, origin)):
             return f"{node.name} does not have {origin.batching.calendar.describe(days)} yet"

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from metadag.ledger.days import Condition, Day, DayRecords, numbers, shared_condition
-from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stored, Verdict
+from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stored, Verdict, WithheldFailure
 from metadag.ledger.history import Build, History
 
 _NUMBERS = ("starts", "ends", "writes", "seqs", "times")
@@ -49,6 +49,7 @@ class Checkpoint(_StoredHistory):
     traits: Described
     broken: list[str] = Field(default_factory=list)
     accepted: list[Acceptance] = Field(default_factory=list)
+    withheld: list[WithheldFailure] = Field(default_factory=list)
     accepted_by: list[str] = Field(default_factory=list)
 
 

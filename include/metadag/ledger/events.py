@@ -53,6 +53,8 @@ class Verdict(Stored):
     """How many rows fail on each day of `failed`, or on each range of it where the days were too many."""
     other_rows: int | None = None
     """How many fail on no day. None where an earlier release counted nothing."""
+    passed_aside_in: str = ""
+    """The run in which it passed on new rows before they were published. That run need not repeat it."""
 
     @property
     def is_failure(self) -> bool:
@@ -83,6 +85,25 @@ class Acceptance(Stored):
         if not self.days:
             return verdict.other_rows if verdict.whole else None
         return next((rows for start, end, rows in verdict.failing_rows if (start, end) == self.days), None)
+
+
+class WithheldFailure(Stored):
+    """A failure of new rows, which were therefore not published."""
+
+    test: str
+    definition: str
+    failed: tuple[int, int] | None
+    """The day or range on which it failed. None for a failure that belongs to no day."""
+    rows: int
+    days: Days
+    """The days that were withheld for it: for a table, all time."""
+    seq: int = 0
+    run: str = ""
+    """With `seq`, the event that recorded it."""
+
+    def is_that_of(self, accepted: Acceptance) -> bool:
+        """Whether it is the failure that was accepted, however many rows it has now."""
+        return (self.test, self.definition, self.failed) == (accepted.test, accepted.definition, accepted.days)
 
 
 class Scan(Stored):
@@ -156,6 +177,13 @@ class Tested(Event):
     verdicts: dict[str, Verdict]
     broken: list[str] = []
     """The tests that could not run."""
+
+
+class Withheld(Event):
+    """New rows have failed before they were published. These failures replace earlier ones on their days."""
+
+    kind = "withheld"
+    failures: list[WithheldFailure]
 
 
 class Accepted(Event):
@@ -249,7 +277,10 @@ class Stamp(NamedTuple):
 
 KINDS: Mapping[str, type[Event]] = {
     event.kind: event
-    for event in (Began, BuiltNode, Changed, Tested, Accepted, Adopted, Lost, Linked, Loaded, Announced, Described)
+    for event in (
+        *(Began, BuiltNode, Changed, Tested, Withheld, Accepted),
+        *(Adopted, Lost, Linked, Loaded, Announced, Described),
+    )
 }
 _OBJECT = TypeAdapter(dict[str, Any])
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from metadag.ledger import events
 from metadag.ledger.days import Day, DayRecords
-from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stamp, Verdict
-from metadag.periods import Spans
+from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stamp, Verdict, WithheldFailure
+from metadag.periods import ALL_DAYS, Spans
 
 
 class Build(NamedTuple):
@@ -33,6 +33,8 @@ class History:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
     """The tests that could not run when they were last tried."""
+    withheld: list[WithheldFailure] = field(default_factory=list)
+    """Each lasts until its days are published, or withheld again."""
     accepted: list[Acceptance] = field(default_factory=list)
     """Each lasts until its test no longer fails there, or is changed."""
     accepted_by: list[str] = field(default_factory=list)
@@ -68,6 +70,7 @@ class History:
             case events.BuiltNode():
                 self.build = Build(self.head, stamp.run, event.code, event.saw)
                 self.building, self.last_write = False, self.head
+                self._release(ALL_DAYS)
                 self.refreshed_by += [stamp.run] if event.full_refresh else []
             case events.Changed():
                 self._changed(event, stamp)
@@ -77,7 +80,10 @@ class History:
             case events.Tested():
                 self.verdicts |= event.verdicts
                 self.broken = sorted({*self.broken, *event.broken} - event.verdicts.keys())
-                self.accepted = [one for one in self.accepted if self._failing_rows(one) is not None]
+                self.accepted = [one for one in self.accepted if self._outlasts(one, event.verdicts.get(one.test))]
+            case events.Withheld():
+                self._release(Spans.union(one.days for one in event.failures))
+                self.withheld += [one.but(seq=self.head, run=stamp.run) for one in event.failures]
             case events.Accepted():
                 ended = {(one.test, one.days) for one in (*event.added, *event.revoked)}
                 self.accepted = [*(one for one in self.accepted if (one.test, one.days) not in ended), *event.added]
@@ -105,21 +111,32 @@ class History:
                 self.announcement = {"run": stamp.run, "clears": event.clears, "days": event.days.items}
                 self.announcement |= {"failed": event.failed.items} if event.failed else {}
 
-    def covering(self, test: str) -> list[Acceptance]:
-        """The acceptances that cover a failure of the test: no more rows fail than were accepted."""
-        counted = ((one, self._failing_rows(one)) for one in self.accepted if one.test == test)
+    def covering(self, test: str, verdict: Verdict) -> list[Acceptance]:
+        """The acceptances that cover a failure in the test's verdict: no more rows fail than were accepted."""
+        counted = ((one, one.failing_rows(verdict)) for one in self.accepted if one.test == test)
         return [one for one, rows in counted if rows is not None and rows <= one.rows]
 
     def standing(self, test: str) -> Verdict | None:
         """The test's last verdict, less the failures that are accepted."""
-        last, covered = self.verdicts.get(test), [one.days for one in self.covering(test)]
-        if not last or not covered:
-            return last
-        return last.but(failed=last.failed - Spans(filter(None, covered)), whole=last.whole and None not in covered)
+        return (last := self.verdicts.get(test)) and self.less_accepted(test, last)
 
-    def _failing_rows(self, accepted: Acceptance) -> int | None:
-        last = self.verdicts.get(accepted.test)
-        return accepted.failing_rows(last) if last else None
+    def less_accepted(self, test: str, verdict: Verdict) -> Verdict:
+        """Any verdict of the test, less the failures that are accepted."""
+        if not (covered := [one.days for one in self.covering(test, verdict)]):
+            return verdict
+        failed = verdict.failed - Spans(filter(None, covered))
+        return verdict.but(failed=failed, whole=verdict.whole and None not in covered)
+
+    def acceptance_of(self, failure: WithheldFailure) -> Acceptance | None:
+        """The one that covers a failure of withheld rows, if any."""
+        return next((one for one in self.accepted if failure.is_that_of(one) and failure.rows <= one.rows), None)
+
+    def _outlasts(self, accepted: Acceptance, new: Verdict | None) -> bool:
+        is_withheld = any(failure.is_that_of(accepted) for failure in self.withheld)
+        return not new or is_withheld or accepted.failing_rows(new) is not None
+
+    def _release(self, days: Spans) -> None:
+        self.withheld = [one.but(days=one.days - days) for one in self.withheld if one.days - days]
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:
@@ -151,3 +168,4 @@ class History:
         if self.head in self.days.writes[self.days.position(event.days.start, event.days.end)]:
             self.last_write = self.head
         self.recreate = event.recreate
+        self._release(event.days)

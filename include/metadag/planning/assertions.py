@@ -25,7 +25,7 @@ def accepted(state: ProjectState, test: Assertion) -> list[tuple[Acceptance, Spa
     last = verdict(state, test)
     if not last or _is_redefined(test, last):
         return []
-    covering = state.history(state.project.subjects(test)[0]).covering(test.id)
+    covering = state.history(state.project.subjects(test)[0]).covering(test.id, last)
     return [(one, Spans([one.days]) if one.days else ALL_DAYS) for one in covering]
 
 

@@ -46,7 +46,12 @@ def next_days(state: ProjectState, node: Node, progress: Progress) -> Spans:
     left = _still_needed(state, node, progress.batch) - progress.finished
     if not progress.jointly:
         left |= _overwritten(state, node, progress.batch) - Spans.union(hold.days for hold in progress.held)
-    return Spans(islice(node.batching.calendar.batches(left, planner.batch_days(state, node)), 1))
+    calendar = node.batching.calendar
+    # dbt's later microbatches expect the table to have the rows of its earlier ones.
+    is_single = node.microbatch and state.project.tests_aside(node)
+    return Spans(
+        islice(calendar.units(left) if is_single else calendar.batches(left, planner.batch_days(state, node)), 1)
+    )
 
 
 def is_in_order(state: ProjectState, node: Node) -> bool:
@@ -77,4 +82,5 @@ def _still_needed(state: ProjectState, node: Node, batch: Batch) -> Spans:
     done = state.built(node) & history.days.built_after(batch.planned_at)
     done = done if request.routine else done & history.days.of_run(request.run)
     unready = (state.missing(node) | state.stale(node)) & (batch.earlier | batch.days)
-    return node.batching.calendar.widen((batch.certain - done) | unready | again)
+    tried = Spans.union(one.days for one in history.withheld if one.run == request.run and one.seq > batch.planned_at)
+    return node.batching.calendar.widen((((batch.certain - done) | unready) - tried) | again)

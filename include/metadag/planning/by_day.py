@@ -27,6 +27,13 @@ def knows_days(project: Project, test: Assertion) -> bool:
     return node.role is Role.BATCHED or (shows_days and is_same_column(column, project.day_column(node) or ""))
 
 
+def is_row_by_row(project: Project, test: Assertion) -> bool:
+    """Whether a row passes or fails it whatever the table's other rows are."""
+    reads_itself = test.generic == "relationships" and len(test.parents) == 1
+    is_of_rows = test.kind is Kind.ROW_BY_ROW or test.generic == "row_conditions"
+    return bool(subject(project, test)) and is_of_rows and not reads_itself
+
+
 def reads_day_for_day(project: Project, view: Node) -> bool:
     """Whether each row of a view is plainly made from one row of one relation, and keeps its date column."""
     read, column = [*project.inputs(view), view], (project.day_column(view) or "").strip('"`').lower()
@@ -35,9 +42,10 @@ def reads_day_for_day(project: Project, view: Node) -> bool:
 
 
 def can_be_pinned(project: Project, test: Assertion) -> bool:
-    """Whether a failure of the test may belong to some days."""
+    """Whether a failure of the test may belong to some days, or keep only those from being published."""
     node = subject(project, test)
-    return bool(node and (node.testing.days_max or knows_days(project, test)))
+    is_aside = test.parents and test in project.tests_aside(project.subjects(test)[0])
+    return bool(is_aside or (node and (node.testing.days_max or knows_days(project, test))))
 
 
 @lru_cache(maxsize=1)
@@ -47,6 +55,16 @@ def below_pinned_tests(project: Project) -> frozenset[str]:
     found: set[str] = set()
     for node in project.nodes.values():
         if not (found.isdisjoint(node.parents) and pinned.isdisjoint(project.tests_above(node))):
+            found.add(node.id)
+    return frozenset(found)
+
+
+@lru_cache(maxsize=1)
+def from_tests_aside(project: Project) -> frozenset[str]:
+    """The nodes that are tested before publishing, and those below them."""
+    found: set[str] = set()
+    for node in project.nodes.values():
+        if project.tests_aside(node) or not found.isdisjoint(node.parents):
             found.add(node.id)
     return frozenset(found)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
-from metadag.planning import assertions, gate, planner
+from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Span, Spans
+from metadag.planning import assertions, gate, planner, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -20,6 +20,8 @@ class Cause:
     state: Literal["failed", "untested", "missing", "stale", "blocked"]
     """`blocked` is a record that cannot be used."""
     test: Assertion | None = None
+    withheld: Spans = NO_DAYS
+    """For a failure of rows that were not published, the days that are kept back for it."""
 
 
 def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
@@ -30,6 +32,7 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
         # Any failure above it fails a routine run, whether or not one of its days has to be built.
         above = {test: None for other in (*project.ancestors(node), node) for test in project.gates(other)}
         found += [cause for test in above for cause in _of_test(state, test, days) if cause.state == "failed"]
+        found += [cause for other in project.ancestors(node) for cause in _withheld(state, other, days)]
     asked = {node.id: days}
     for other in (node, *reversed(project.ancestors(node))):
         if state.history(other).refusal and other.id in asked:
@@ -38,9 +41,11 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
             if other.role is Role.BATCHED and state.is_ordered(other):
                 its_days = Spans.between(MIN_TIME, its_days.end)
             unbuilt, held = _unbuilt(state, other, its_days), _held(state, other, its_days)
-            found += [replace(cause, days=cause.days - held) for cause in unbuilt if cause.days - held]
+            found += _withheld(state, other, its_days if other is node else Spans.union(c.days for c in unbuilt))
+            explained = held | withheld.days(state, other)
+            found += [replace(cause, days=cause.days - explained) for cause in unbuilt if cause.days - explained]
             # A view shows the rows that have failed above it.
-            read = its_days if other is node and node.is_live else _read_by(other, held)
+            read = its_days if other.is_live and (other is node or unbuilt) else _read_by(other, held)
             found += [cause for test in project.gates(other) for cause in _of_test(state, test, read)]
             # A node without batches has the days of those above it.
             for parent in project.parents(other):
@@ -53,11 +58,12 @@ def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iter
     project = state.project
     bad = assertions.failed(state, cause.test) & onwards(cause.days) if cause.test and cause.state == "failed" else None
     start = bad if bad and cause.node.incrementality and state.is_ordered(cause.node) else cause.days
-    behind = {} if cause.test else {cause.node.id: start}
+    is_gated = cause.test and not cause.withheld
+    behind = {} if is_gated else {cause.node.id: cause.withheld or start}
     for node in project.in_order(among):
         reaching = Spans.union(behind.get(parent.id, NO_DAYS) for parent in project.parents(node))
-        reaching |= start if cause.test in project.gates(node) else NO_DAYS
-        if reaching and node.is_live and state.exists(node):
+        reaching |= start if is_gated and cause.test in project.gates(node) else NO_DAYS
+        if reaching and node.is_live and not _held(state, node, ALL_DAYS):
             behind[node.id] = reaching
         elif reaching:
             days = state.readers_of(node, reaching)
@@ -65,6 +71,28 @@ def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iter
             if held := _held(state, node, onwards(days) if is_ordered else days):
                 behind[node.id] = held
                 yield node, held
+
+
+def on_days(cause: Cause, days: Spans) -> Cause:
+    """The part of a cause that lies on some of its days."""
+    is_own = not cause.withheld - cause.days
+    return replace(cause, days=days, withheld=(is_own and cause.withheld & days) or cause.withheld)
+
+
+def counts(state: ProjectState, cause: Cause) -> dict[Span | None, int]:
+    """A failure's number of rows for each day or range, or for no day. Empty if the test has changed since."""
+    if not cause.test or cause.state != "failed":
+        return {}
+    found: list[tuple[Span | None, int]] = []
+    if cause.withheld:
+        found = [(one.failed, one.rows) for one in withheld.failures(state, cause.test)]
+    elif (last := assertions.standing(state, cause.test)) and last.definition == cause.test.definition:
+        found = [(None, last.other_rows or 0), *(((start, end), rows) for start, end, rows in last.failing_rows)]
+    is_dayless = cause.days == ALL_DAYS
+    own = [
+        (span, rows) for span, rows in found if (Spans([span]) & cause.days and not is_dayless if span else is_dayless)
+    ]
+    return dict(sorted(own, key=lambda count: (count[0] or (0, 0), count[1])))
 
 
 def _of_test(state: ProjectState, test: Assertion, days: Spans) -> Iterator[Cause]:
@@ -78,12 +106,21 @@ def _of_test(state: ProjectState, test: Assertion, days: Spans) -> Iterator[Caus
             yield Cause(subject, pinned, "failed", test)
         if last.whole:
             yield Cause(subject, ALL_DAYS, "failed", test)
+    elif test in state.project.tests_aside(subject) and test.id in state.history(subject).broken:
+        yield Cause(subject, ALL_DAYS, "untested", test)
     elif state.exists(subject):
         untested = assertions.untested(state, test) & days
         if subject.role is Role.BATCHED and (built := untested & state.built(subject)):
             yield Cause(subject, built, "untested", test)
         elif subject.role is not Role.BATCHED and untested:
             yield Cause(subject, ALL_DAYS, "untested", test)
+
+
+def _withheld(state: ProjectState, node: Node, days: Spans) -> Iterator[Cause]:
+    for test in state.project.tests_aside(node):
+        for one in withheld.failures(state, test):
+            if one.days & days:
+                yield Cause(node, Spans([one.failed]) if one.failed else ALL_DAYS, "failed", test, one.days)
 
 
 def _unbuilt(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
@@ -115,10 +152,11 @@ def _read_by(node: Node, days: Spans) -> Spans:
 
 
 def _merged(state: ProjectState, causes: Iterable[Cause]) -> list[Cause]:
-    days: dict[Cause, Spans] = {}
+    joined: dict[object, Cause] = {}
     for cause in causes:
-        key = cause if cause.days == ALL_DAYS else replace(cause, days=NO_DAYS)
-        days[key] = days.get(key, NO_DAYS) | cause.days
-    merged = [replace(key, days=its_days) for key, its_days in days.items()]
+        key = (cause.node, cause.state, cause.test, cause.days == ALL_DAYS, bool(cause.withheld))
+        old = joined.get(key, cause)
+        joined[key] = replace(cause, days=old.days | cause.days, withheld=old.withheld | cause.withheld)
+    merged = list(joined.values())
     order = [node.id for node in state.project.in_order(cause.node.id for cause in merged)]
     return sorted(merged, key=lambda cause: order.index(cause.node.id))

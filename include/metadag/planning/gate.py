@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
-from metadag.planning import assertions, by_day
+from metadag.planning import assertions, by_day, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Assertion, Node, Role
@@ -35,6 +35,8 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     inherited = (
         [replace(hold, days=hold.days & exposed) for hold in _inherited_failures(state, node)] if exposed else []
     )
+    if exposed and node.role is Role.BATCHED:
+        inherited += [replace(hold, days=hold.days & exposed) for hold in _behind_withheld(state, node)]
     # A view copies no rows, and its readers are held on the failed days themselves.
     failures = [hold for hold in (*direct, *inherited) if not (node.is_live and hold.test)]
     return _first_causes(iter([*sorted(failures, key=lambda hold: bool(hold.test)), *waits]), days)
@@ -56,7 +58,8 @@ def steps_behind(state: ProjectState, node: Node, selected: Collection[str]) -> 
     tables = [
         other for other in project.ancestors(node, lambda other: not other.is_origin) if other.role is Role.STORED
     ]
-    yield from ([Step(Action.BUILD, table.id)] for table in tables if table.id in selected and state.lags(table))
+    lagging = [table for table in tables if table.id in selected and state.lags(table)]
+    yield from ([Step(Action.BUILD, table.id)] for table in lagging if not withheld.days(state, table))
     homes = {test: project.subjects(test)[0].id for test in _gates(state, node) if assertions.untested(state, test)}
     yield [Step(Action.TEST, home, test.id) for test, home in homes.items() if home in selected]
 
@@ -102,6 +105,34 @@ def _inherited_failures(state: ProjectState, node: Node) -> Iterator[Hold]:
     return (_blocked(state, node, project.tests[id], days) for id, days in reaching.items())
 
 
+def _behind_withheld(state: ProjectState, node: Node) -> Iterator[Hold]:
+    """The days of a batched model that need, however far up, a withheld day of which no rows are published."""
+    project = state.project
+    behind: dict[str, dict[Assertion, Spans]] = {}
+    for other in (*project.ancestors(node), node):
+        reaching: dict[Assertion, Spans] = {}
+        for test, days in (its for parent in other.parents for its in behind[parent].items()):
+            reaching[test] = days | reaching.get(test, days)
+        if other.role is Role.BATCHED:
+            reaching = {test: _waiting_for(state, other, days) for test, days in reaching.items()}
+        behind[other.id] = reaching | ({} if other is node else _unpublished(state, other))
+    for test, days in reaching.items():
+        cause = f"the test {project.title(test)} failed, so days that it needs are withheld"
+        yield Hold(days, "blocked", cause, test)
+
+
+def _unpublished(state: ProjectState, node: Node) -> dict[Assertion, Spans]:
+    """By test, the days that a reader of the node lacks because of it."""
+    if not (kept := withheld.by_test(state, node)):
+        return {}
+    if node.role is Role.BATCHED:
+        lacking = {test: days & state.missing(node) for test, days in kept.items()}
+        return {test: onwards(days) if state.is_ordered(node) else days for test, days in lacking.items()}
+    shown, origins = state.shown(node), state.project.origins(node)
+    newer = Spans.union(state.written(origin, shown[origin.key]) for origin in origins)
+    return dict.fromkeys(kept, newer if state.exists(node) else ALL_DAYS)
+
+
 def _waiting_for(state: ProjectState, node: Node, upstream_days: Spans) -> Spans:
     if node.is_live:
         return upstream_days
@@ -134,15 +165,17 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
 
 def _unready(state: ProjectState, node: Node, origin: Node) -> Iterator[tuple[str, Spans]]:
     meta, days = origin.batching, state.history(origin).days
-    yield "half-written", days.where(lambda day: day.status == "writing") & meta.range
+    # Readers go on with the rows that a withheld day has. Only a batched one waits where there are none.
+    kept = withheld.days(state, origin)
+    yield "half-written", (days.where(lambda day: day.status == "writing") & meta.range) - kept
     read = [other for other in state.project.inputs(node) if other is not origin and not other.is_origin]
     subjects = [origin, *(other for other in read if origin in state.project.origins(other))]
     for test, dropped in assertions.dropped_failures(state, origin, subjects).items():
         yield f"as they were when the test {test} failed", dropped & meta.range
     if node.role is not Role.BATCHED:
-        yield "missing", days.where(lambda day: day.status == "lost") & state.due(origin)
+        yield "missing", (days.where(lambda day: day.status == "lost") & state.due(origin)) - kept
         return
     yield "missing", state.missing(origin)
-    yield "stale", state.stale(origin)
+    yield "stale", state.stale(origin) - kept
     over = ALL_DAYS - state.unfinished(origin, state.request.now(meta.calendar))
     yield "incomplete", state.days(origin, lambda day: day.partial) & over

@@ -8,7 +8,7 @@ from metadag.errors import InputError
 from metadag.ledger.events import BuiltBatch
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
-from metadag.planning import assertions
+from metadag.planning import assertions, withheld
 from metadag.planning.gate import Hold, holds
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState, onwards
@@ -49,9 +49,9 @@ def plan(state: ProjectState, node: Node) -> Plan:
         wanted |= reasons[reason]
     certain = wanted
     if state.is_ordered(node) and not state.request.backfill:
-        # An empty day that stays empty changes nothing, so what follows it is not certain to be needed.
+        # A day that stays empty or withheld changes nothing, so what follows it is not certain to be needed.
         later = (state.built(node) & due & onwards(wanted)) - wanted
-        certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS))
+        certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS) - withheld.days(state, node))
         reasons["stale"] |= later
         wanted |= later
     held = gate(state, node, wanted)
@@ -72,8 +72,9 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
         yield "requested", request.named_days(calendar)
         yield "stale", NO_DAYS if request.backfill else state.stale(node, by_run=request.run)
         return
-    yield "missing", state.missing(node)
-    yield "failed", assertions.to_rebuild(state, node, batch_days(state, node))
+    kept = withheld.recorded(state, node)
+    yield "missing", state.missing(node) - kept
+    yield "failed", kept | assertions.to_rebuild(state, node, batch_days(state, node))
     yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:
@@ -116,11 +117,14 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
         return []
     held = holds(state, node, days)
     if state.is_ordered(node) or node.strategy.in_date_order:
-        gaps = (state.missing(node) | state.stale(node)) - days if state.is_ordered(node) else NO_DAYS
+        kept = withheld.by_test(state, node)
+        unready = state.missing(node) | (state.stale(node) - Spans.union(kept.values()))
+        gaps = unready - days if state.is_ordered(node) else NO_DAYS
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
-            test = next((hold.test for hold in held if hold.days.start == stop.start), None)
+            causes = [*((hold.test, hold.days) for hold in held), *kept.items()]
+            test = next((test for test, its in causes if its & Spans.between(stop.start, stop.start + 1)), None)
             held.append(Hold(rest, "unbuilt", f"it is ordered, and {first} has to be built first", test))
     return held
 

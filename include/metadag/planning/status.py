@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from metadag.periods import NO_DAYS, Calendar, Span, Spans
-from metadag.planning import assertions, gate, planner
+from metadag.planning import assertions, gate, planner, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -26,7 +26,8 @@ def has_status(node: Node) -> bool:
 
 def failed_tests(state: ProjectState, node: Node) -> list[Assertion]:
     """The node's tests whose failure still stands."""
-    return [test for test in state.project.tests_of(node) if assertions.failed(state, test)]
+    kept = withheld.by_test(state, node)
+    return [test for test in state.project.tests_of(node) if test in kept or assertions.failed(state, test)]
 
 
 def is_on_calendar(state: ProjectState, node: Node) -> bool:
@@ -72,31 +73,41 @@ def _batched(state: ProjectState, node: Node) -> Layers:
     causes = {_failure(state, test): assertions.suspects(state, test, node, node) & built for test in tests}
     for test, days in assertions.dropped_failures(state, node, [node]).items():
         causes[f"the test {test} failed, and is gone: the next routine run builds these days once more"] = days
+    to_publish = Spans.union(days for test in tests for _, days in withheld.accepted(state, test))
+    kept = _note_withheld(state, node, causes) | to_publish
     states = {
-        "missing": missing,
+        "missing": missing - kept,
         "failed": Spans.union(causes.values()),
-        "stale": stale,
+        "stale": stale - kept,
         "untested": Spans.union(assertions.untested(state, test) for test in tests) & built,
-        "passed": built,
+        "passed": built | to_publish,
     }
     held = _note_holds(planner.gate(state, node, (missing | stale) & state.due(node)), causes)
     flags = {
         "empty": state.days(node, lambda day: not day.has_rows),
         "adopted": state.days(node, lambda day: day.adopted),
         "code_changed": state.days(node, lambda day: not day.adopted and day.code != node.code),
+        "withheld": withheld.recorded(state, node),
     }
-    return states, flags | held | _note_accepted(state, node, built - states["failed"], causes), causes
+    return states, flags | held | _note_accepted(state, node, states["passed"] - states["failed"], causes), causes
 
 
 def _failure(state: ProjectState, test: Assertion) -> str:
     return f"the test {state.project.label(test)} failed"
 
 
+def _note_withheld(state: ProjectState, node: Node, causes: dict[str, Spans]) -> Spans:
+    """Adds why days stay withheld, and returns them."""
+    for test, days in (kept := withheld.by_test(state, node)).items():
+        causes[f"{_failure(state, test)} on the new rows, so they are not published"] = days
+    return Spans.union(kept.values())
+
+
 def _note_accepted(state: ProjectState, node: Node, days: Spans, causes: dict[str, Spans]) -> dict[str, Spans]:
     """Adds who accepted a failure on these days, when and why, and returns their flag."""
     flagged = NO_DAYS
     for test in state.project.tests_of(node):
-        for one, its_days in assertions.accepted(state, test):
+        for one, its_days in (*assertions.accepted(state, test), *withheld.accepted(state, test)):
             cause = f"{_failure(state, test)}, and {one.by} accepted that on {Calendar().name(one.at)}: {one.reason}"
             causes[cause] = (its_days & days) | causes.get(cause, NO_DAYS)
             flagged |= causes[cause]
@@ -122,8 +133,9 @@ def _unbatched(state: ProjectState, node: Node) -> Layers:
     shown = state.shown(node)
     absent = Spans.union(state.missing(origin) for origin in origins) if state.exists(node) else extent
     causes = {_failure(state, test): assertions.failed(state, test) for test in tests}
+    kept = _note_withheld(state, node, causes)
     states = {
-        "missing": absent,
+        "missing": absent - kept,
         "failed": Spans.union(causes.values()),
         "stale": Spans.union(state.written(origin, shown[origin.key]) for origin in origins),
         "untested": Spans.union(assertions.untested(state, test) for test in tests),
@@ -136,4 +148,5 @@ def _unbatched(state: ProjectState, node: Node) -> Layers:
         NO_DAYS if node.is_live and state.exists(node) else states["missing"] | (states["stale"] - states["failed"])
     )
     held = _note_holds(gate.holds(state, node, behind) if behind else [], causes)
+    held["withheld"] = withheld.recorded(state, node)
     return states, held | _note_accepted(state, node, extent - states["failed"] - states["missing"], causes), causes

@@ -140,7 +140,9 @@ class StepGraph:
             return Edge.GATES
         node = self.project.nodes[step.node]
         is_spared = before.test and by_day.spares(self.project, self.project.tests[before.test], node)
-        return Edge.GATES_DAYS if node.role is not Role.STORED or is_spared else Edge.GATES
+        # Withheld rows are in no table, so even a reader of all days may go on.
+        may_be_withheld = before.node in by_day.from_tests_aside(self.project)
+        return Edge.GATES_DAYS if node.role is not Role.STORED or is_spared or may_be_withheld else Edge.GATES
 
     def may_fail_by_day(self, step: Step) -> bool:
         """Whether the step can end in `DaysFailed`."""
@@ -212,6 +214,8 @@ class StepGraph:
     def _awaited(self, node: Node) -> list[Step]:
         trusted = self.project.trusted_parents(node)
         steps = [step for parent in self.project.parents(node) for step in self._done(parent, parent in trusted)]
+        beside = [other for test in self.project.tests_aside(node) for other in self.project.subjects(test)[1:]]
+        steps += [step for other in beside for step in self._done(other, tested=False)]
         for test in self.project.tests_above(node):
             own = self._own_steps.get(test.id)
             steps += [own] if own else self.last_steps(self.project.subjects(test)[0].id)

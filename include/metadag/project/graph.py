@@ -48,7 +48,9 @@ class Project:
             for subject in self.subjects(test):
                 self._tests_of[subject.id].append(test)
         self._waits: dict[str, set[str]] = defaultdict(set)
+        self._tests_aside: dict[str, list[Assertion]] = defaultdict(list)
         self._place_gates()
+        self._place_tests_aside()
 
     def in_order(self, ids: Iterable[str]) -> list[Node]:
         """The nodes with these ids, each once, parents first."""
@@ -140,6 +142,14 @@ class Project:
         """The tests that the node itself waits on."""
         return [self.tests[id] for id in sorted(self._waits.get(node.id, ()))]
 
+    def tests_aside(self, node: Node) -> list[Assertion]:
+        """The tests that the node's new rows have to pass before they are published."""
+        return self._tests_aside.get(node.id, [])
+
+    def read_aside(self, node: Node) -> list[Node]:
+        """The other nodes that those tests read."""
+        return self.in_order(id for test in self.tests_aside(node) for id in test.parents if id != node.id)
+
     def trusted_parents(self, node: Node) -> list[Node]:
         """The parents whose own gates hold for this node too."""
         names = node.wait_for_tests
@@ -174,7 +184,7 @@ class Project:
         if len(parents) > 1:
             above = [id for parent in parents for id in self.nodes[parent].parents]
             parents -= _reach(above, lambda id: self.nodes[id].parents)
-        return sorted(self.in_order(parents), key=lambda node: node.id != test.attached)
+        return sorted(self.in_order(parents), key=lambda n: (n.id != test.attached, not n.testing.before_publish))
 
     def _place_gates(self) -> None:
         """A test of one subject cannot make a cycle. Any other gate is placed only where it makes none."""
@@ -188,15 +198,26 @@ class Project:
                 else:
                     risky.append((node, test, False))
 
-        def before(id: str) -> Iterable[str]:
-            return self.tests[id].parents if id in self.tests else (*self.nodes[id].parents, *self._waits.get(id, ()))
-
         for node, test, is_named in sorted(risky, key=lambda gate: not gate[2]):
-            if node.id not in _reach([test.id], before):
+            if node.id not in _reach([test.id], self._before):
                 self._waits[node.id].add(test.id)
             elif is_named:
                 message = f"meta.wait_for_tests names {test.name}, which can only run after {node.name}. Remove it."
                 self.problems.append(Problem("error", "wait-cycle", node.name, node.file, message))
+
+    def _place_tests_aside(self) -> None:
+        for node in (node for node in self.nodes.values() if node.testing.before_publish):
+            for test in self.tests_of(node):
+                first, *others = (subject.id for subject in self.subjects(test))
+                if first == node.id and not test.is_freshness and node.id not in _reach(others, self._before):
+                    self._tests_aside[node.id].append(test)
+
+    def _before(self, id: str) -> Iterable[str]:
+        """The nodes and tests that a node or test has to come after."""
+        if id in self.tests:
+            return self.tests[id].parents
+        node = self.nodes[id]
+        return (*node.parents, *self._waits.get(id, ()), *(other.id for other in self.read_aside(node)))
 
     def _resolve_waits(self, node: Node) -> tuple[list[Node], list[Assertion]]:
         names = node.wait_for_tests

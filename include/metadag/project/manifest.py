@@ -155,6 +155,15 @@ def _read_node(
         check_repeatable(config, strategy, adapter, report)
     if incrementality:
         rules.check_parallel(incrementality, strategy.name, adapter, report)
+    testing = _read_testing(meta, report)
+    if testing.before_publish:
+        rules.check_before_publish(
+            raw, bool(incrementality or typed) and materialized == "incremental", manifest["macros"], report
+        )
+    if testing.before_publish and incrementality and incrementality.max_active_batches > 1:
+        message = "meta.incrementality.max_active_batches has no effect with meta.testing.before_publish. Remove it."
+        report("warning", "parallel-batches", message)
+        incrementality = incrementality.model_copy(update={"max_active_batches": 1})
     relation = _read_relation(raw)
     if relation and resource != "source":
         rules.check_names(relation, adapter, report)
@@ -178,7 +187,7 @@ def _read_node(
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
         incrementality=incrementality,
         watch=watch,
-        testing=_read_testing(meta, report),
+        testing=testing,
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
         microbatch=microbatch,

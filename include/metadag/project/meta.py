@@ -139,7 +139,7 @@ class Freshness(Block):
 
 
 class Testing(Block):
-    """Which rows a model's tests see."""
+    """Which rows a model's tests see, and when."""
 
     days_max: SomeDays | None = None
     """Test the newest N days, and every day written since it last passed."""
@@ -150,6 +150,8 @@ class Testing(Block):
     row_conditions: dict[str, str] | None = None
     """Names mapped to SQL predicates that every row must meet."""
     data_freshness: Freshness | None = None
+    before_publish: Switch = False
+    """Test new rows aside, and write only the days that pass."""
 
 
 B = TypeVar("B", bound=Block)

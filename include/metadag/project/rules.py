@@ -48,6 +48,27 @@ def check_parallel(block: Incrementality, strategy: str, adapter: str | None, re
         report("error", "parallel-batches", message)
 
 
+def check_before_publish(raw: Raw, is_batched: bool, macros: Raw, report: Report) -> None:
+    """Reports `testing.before_publish` on a node whose table could come to hold other rows than were tested."""
+    config, kind = raw["config"], raw["resource_type"]
+    known = ("merge_update_columns", "merge_exclude_columns")
+    others = [key for key, value in config.items() if value and key.startswith("merge_") and key not in known]
+    if kind != "model" or not (is_batched or config.get("materialized") == "table"):
+        what = (
+            f"is a {kind}" if kind != "model" else f"is materialized as {config.get('materialized')}, without batches"
+        )
+        problem = f"needs a batched model or a table, and this {what}. Remove the key."
+    elif raw.get("language") == "python":
+        problem = "needs a model in SQL. Remove the key, or set it on a SQL model that reads this one."
+    elif Code(raw, macros).hooks_write():
+        problem = "cannot test the rows that a hook writes to the table. Move that into the model's SQL."
+    elif others:
+        problem = f"cannot tell which rows {others[0]} will give. Remove one of the two."
+    else:
+        return
+    report("error", "before-publish", f"meta.testing.before_publish {problem}")
+
+
 def check_in_graph(node: Node, project: Project, manifest: Raw, raws: Raw, report: Report) -> None:
     """Reports a node's mistakes that need the whole project: in its window, tests, schedule and parents."""
     if node.microbatch:
@@ -89,6 +110,12 @@ def _check_testing(node: Node, project: Project, raws: Raw, report: Report) -> N
     if not tests:
         report("warning", "testing-without-tests", "It has meta.testing, but no test. Add one under data_tests.")
         return
+    for test in tests if node.testing.before_publish else ():
+        if project.subjects(test)[0] is node and not test.is_freshness and test not in project.tests_aside(node):
+            message = (
+                f"The test {project.label(test)} reads a model that waits for this one, so it runs only afterwards."
+            )
+            report("warning", "before-publish", message)
     generic = {(raws.get(test.id, {}).get("test_metadata") or {}).get("name") for test in tests}
     for key in ("row_conditions", "data_freshness"):
         if getattr(node.testing, key) and key not in generic:

@@ -1,7 +1,7 @@
 """Having dbt build and test nodes."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -81,15 +81,21 @@ class Runner:
         self._session, self._options = session, options
         self._schemas: set[tuple[str | None, str]] = set()
 
-    def build(self, node: Node, full_refresh: bool = False) -> str:
-        """Returns a digest of the compiled SQL."""
+    def build(self, node: Node, full_refresh: bool = False, aside: Mapping[str, Any] = {}) -> str:
+        """Returns a digest of the compiled SQL. `aside` is for `dbt.private.staging`."""
         command = [{"seed": "seed", "snapshot": "snapshot"}.get(node.resource, "run")]
         return self._build(
-            node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {}
+            node, command + (["--full-refresh"] if full_refresh and node.resource != "snapshot" else []), {}, aside
         )
 
     def build_batch(
-        self, node: Node, window: Span, recreate: bool, notice: Callable[[Change], None], search: Search
+        self,
+        node: Node,
+        window: Span,
+        recreate: bool,
+        notice: Callable[[Change], None],
+        search: Search,
+        aside: Mapping[str, Any] = {},
     ) -> None:
         """`notice` is told of each write before it is committed, and may stop it by raising."""
         command = ["run", *(["--full-refresh"] if recreate else [])]
@@ -105,11 +111,11 @@ class Runner:
             notice(writes[-1].confirm() if write.get("is_done") else writes[-1].find(search))
 
         with self._session.process.listening(listen):
-            self._build(node, command, window_vars(node.batching.calendar, window))
+            self._build(node, command, window_vars(node.batching.calendar, window), aside)
         if any(write.may_change_types for write in writes) or not writes:
             self._session.forget()
 
-    def _build(self, node: Node, command: list[str], vars: Mapping[str, Any]) -> str:
+    def _build(self, node: Node, command: list[str], vars: Mapping[str, Any], aside: Mapping[str, Any]) -> str:
         schema = (node.table.database, node.table.schema)
         is_there = schema in self._schemas or self._session.is_known_to_exist(node.table)
         if not is_there and not self._session.dbt.has_schema(*schema):
@@ -117,7 +123,7 @@ class Runner:
             with locked(self._session, [SCHEMAS]):
                 self._session.dbt.create_schema(*schema)
         self._schemas.add(schema)
-        result = self._invoke(command, [node.id], vars, reparse=node.parses_window)[node.id]
+        result = self._invoke(command, [node.id], vars, {node.id: aside}, node.parses_window)[node.id]
         if result["status"] != "success":
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
         return digest(result["sql"])
@@ -127,9 +133,18 @@ class Runner:
             return {}
         return {id: _outcome(result) for id, result in self._invoke(["test"], [test.id for test in tests]).items()}
 
-    def test(self, windows: Mapping[Assertion, Spans | None], now: Mapping[Assertion, int]) -> dict[str, Outcome]:
-        """Runs each test on its window, or where that is None on the whole table."""
-        outcomes = {}
+    def test(
+        self,
+        windows: Mapping[Assertion, Spans | None],
+        now: Mapping[Assertion, int],
+        unstored: Collection[Assertion] = (),
+        stand_in: Node | None = None,
+    ) -> dict[str, Outcome]:
+        """Runs each test on its window, or where that is None on the whole table.
+
+        Those in `unstored` leave their stored failures as they are. `stand_in` is a node with another relation.
+        """
+        outcomes, (nodes, configs) = {}, self._standing_in(stand_in)
         for test in (test for test in windows if test.kind is Kind.SOURCE_FRESHNESS):
             outcomes[test.id] = _outcome(
                 self._invoke(["source", "freshness"], [test.parents[0]])[test.parents[0]], True
@@ -137,30 +152,42 @@ class Runner:
         tests = [test for test in windows if test.id not in outcomes]
         columns = cache(partial(columns_of, self._session))
         filters = {
-            test: WindowFilter.of(test, columns(self._session.project.nodes[test.attached]), days)
+            test: WindowFilter.of(test, columns(nodes[test.attached]), days)
             for test in tests
             if test.attached and (days := windows[test])
         }
-        configs = {test.id: self._config(test, filters.get(test), now[test]) for test in tests}
+        for test in tests:
+            configs[test.id] = self._config(test, nodes, filters.get(test), now[test])
+            configs[test.id] |= {"store_failures": False} if test in unstored else {}
         results = self._invoke(["test"], [test.id for test in tests], configs=configs) if tests else {}
         for test in tests:
             outcome, narrowed = _outcome(results[test.id]), filters.get(test)
             if narrowed and narrowed.sql in outcome.sql:
                 outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
-                outcome = replace(outcome, compiled=digest(outcome.sql.replace(narrowed.sql, "")))
+                sql = outcome.sql.replace(narrowed.sql, "")
+                if stand_in:
+                    sql = sql.replace(stand_in.table.sql, self._session.project.nodes[stand_in.id].table.sql)
+                outcome = replace(outcome, compiled=digest(sql))
             if test.has_limit and outcome.status == "fail":
                 outcome = replace(outcome, rows=max(outcome.rows, self._count(outcome.sql)))
             outcomes[test.id] = replace(outcome, sql=self._session.process.scrub(outcome.sql))
         return outcomes
 
-    def _config(self, test: Assertion, narrowed: WindowFilter | None, now: int) -> dict[str, Any]:
+    def _standing_in(self, node: Node | None) -> tuple[Mapping[str, Node], dict[str, dict[str, Any]]]:
+        """The project's nodes with this one in place of its namesake, and the config that tells dbt so."""
+        nodes = self._session.project.nodes
+        return (nodes | {node.id: node}, {node.id: {"stand_in": node.table.identifier}}) if node else (nodes, {})
+
+    def _config(
+        self, test: Assertion, nodes: Mapping[str, Node], narrowed: WindowFilter | None, now: int
+    ) -> dict[str, Any]:
         window = narrowed and narrowed.sql
         if test.kind in (Kind.OWN, Kind.DATA_FRESHNESS):
             meta = {"metadag_now": datetime.fromtimestamp(now, UTC).isoformat()}
             return {"meta": meta | ({"metadag_filter": window} if window else {})}
         if test.kind is Kind.WHOLE or not test.attached:
             return {}
-        node = self._session.project.nodes[test.attached]
+        node = nodes[test.attached]
         if narrowed and test.kind is Kind.UNIQUE and not narrowed.is_on(test.column or ""):
             window = f"({test.column}) in (select {test.column} from {node.table.sql} where {window})"
         # A line break ends any SQL comment in the user's own filter.
@@ -173,16 +200,21 @@ class Runner:
     def _count(self, sql: str) -> int:
         return int(self._session.query(f"select count(*) from (\n{sql}\n) as failing")[0][0])
 
-    def failing_rows(self, test: Assertion, days: Spans | None, now: int) -> FailingRows:
+    def failing_rows(self, test: Assertion, days: Spans | None, now: int, stand_in: Node | None = None) -> FailingRows:
         """The test's SQL, on these days if it can be narrowed. Where dbt can select whole rows, it does."""
-        subject = self._session.project.nodes[test.attached] if test.attached and days else None
+        nodes, configs = self._standing_in(stand_in)
+        subject = nodes[test.attached] if test.attached and days else None
         columns = subject and columns_of(self._session, subject)
         narrowed = WindowFilter.of(test, columns, days) if columns and days else None
-        configs = {test.id: self._config(test, narrowed, now) | {"store_failures": True}}
+        configs[test.id] = self._config(test, nodes, narrowed, now) | {"store_failures": True}
         sql = self._invoke(["compile"], [test.id], configs=configs)[test.id]["sql"]
         if narrowed and days:
             sql = sql.replace(narrowed.sql, narrowed.column.within(days))
         sql = "\n".join(line.rstrip() for line in sql.strip().splitlines() if line.strip())
+        return self.rows_of(sql)
+
+    def rows_of(self, sql: str) -> FailingRows:
+        """A query of failing rows, ready to be shown and run."""
         return FailingRows(self._session.process.scrub(sql), partial(self._first_rows, sql))
 
     def _first_rows(self, sql: str, most: int) -> list[dict[str, Any]]:

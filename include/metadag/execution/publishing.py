@@ -1,0 +1,146 @@
+"""`testing.before_publish`: testing a model's new rows aside, so that only the days that pass are written."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from metadag.errors import GateError, WarehouseError
+from metadag.execution import pinning, views
+from metadag.execution.backend import StagedRows
+from metadag.execution.run import Run
+from metadag.ledger.events import Tested, Verdict, Withheld, WithheldFailure
+from metadag.periods import ALL_DAYS, NO_DAYS, Span, Spans
+from metadag.planning import assertions, by_day, withheld
+from metadag.planning.state import ProjectState, onwards
+from metadag.project.nodes import Assertion, Node
+from metadag.warehouse.runner import Outcome
+
+log = logging.getLogger("metadag")
+
+
+@dataclass
+class Cleared:
+    """What may be written of a window, or of a table, for which ALL_DAYS stands."""
+
+    days: Spans
+    staged: StagedRows | None = None
+    """Where the rows are. None if they are not tested first, and the model's SQL has yet to run."""
+    withheld: Spans = NO_DAYS
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    """How the tests ended on the table as it will be."""
+
+
+@contextmanager
+def tested_first(run: Run, node: Node, window: Span | None, recreate: bool) -> Iterator[Cleared]:
+    """Gives the days that the block is to write. The caller holds the node's lock, and has asked the gate."""
+    days, had_withheld = Spans([window]) if window else ALL_DAYS, bool(run.stored(node).withheld)
+    tests = [test for test in run.project.tests_aside(node) if test.id not in run.request.ignored_tests]
+    cleared = Cleared(days)
+    if not tests:
+        yield cleared
+        if had_withheld:
+            tidy(run, node, days)
+        return
+    state = _state(run, node)
+    views.require(run, state, run.read_by(node))
+    if unbuilt := [other.name for other in run.read_by(node) if not state.exists(other)]:
+        raise GateError(f"{node.name} was not built: its tests read {unbuilt[0]}. Run that first, or select it too.")
+    clean = {test: last for test in tests if (last := _standing_pass(state, test))}
+    tidy(run, node)
+    try:
+        cleared.staged = run.backend.staging.stage(node, window, recreate)
+        _withhold_failing_days(run, state, node, tests, cleared)
+        yield cleared
+        if cleared.days:
+            _record_passes(run, node, tests, cleared.outcomes, clean)
+    finally:
+        try:
+            tidy(run, node, days)
+        except WarehouseError as error:
+            log.warning("The relations beside %s were not removed. Its next run will do that. %s", node.name, error)
+
+
+def tidy(run: Run, node: Node, days: Spans = NO_DAYS) -> None:
+    """Removes what is left beside the node's table, and the withheld rows of these days if they are no longer."""
+    kept = Spans.union(one.days for one in run.stored(node).withheld)
+    run.backend.staging.tidy(node, kept, days - kept)
+
+
+def _state(run: Run, node: Node) -> ProjectState:
+    return run.state(node, *run.project.read_aside(node))
+
+
+def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: list[Assertion], cleared: Cleared) -> None:
+    """Takes failing days out of `cleared`, until the table would pass with the rest."""
+    project, staged, window = run.project, cleared.staged, cleared.days
+    assert staged
+    has_days, now = node.incrementality or node.testing.days_max, run.request.now(project.calendar(node))
+    narrowed = {test: bool(has_days and by_day.subject(project, test)) for test in tests}
+    only_new = all(by_day.is_row_by_row(project, test) for test in tests)
+    # Stored failures are those of the first rows that were withheld.
+    unstored = {test for test, days in withheld.by_test(state, node).items() if days - window}
+    failures: list[WithheldFailure] = []
+    while cleared.days:
+        log.info("Testing the new rows of %s: %s.", node.name, project.calendar(node).describe(cleared.days))
+        cleared.outcomes, written = staged.test(cleared.days, narrowed, now, unstored, only_new)
+        _raise_if_broken(run, node, cleared.outcomes)
+        verdicts = {
+            test: pinning.failure(state, test, outcome, outcome.seen, written if node.incrementality else NO_DAYS)
+            for test in tests
+            if (outcome := cleared.outcomes[test.id]).status == "fail"
+        }
+        if not (found := withheld.choose(state, node, verdicts, cleared.days, written - window)):
+            break
+        failures += found
+        unstored |= {project.tests[one.test] for one in found}
+        cleared.withheld |= Spans.union(one.days for one in found)
+        # The later days of an ordered model were computed from the withheld rows.
+        is_ordered = node.incrementality and state.is_ordered(node)
+        cleared.days -= onwards(cleared.withheld) if is_ordered else cleared.withheld
+    if failures:
+        staged.withhold(cleared.withheld, is_all=not cleared.days)
+        run.record(node, [Withheld(failures=failures)])
+    for one in failures:
+        log.error("%s", describe(state, project.tests[one.test], [one]))
+
+
+def _raise_if_broken(run: Run, node: Node, outcomes: dict[str, Outcome]) -> None:
+    if broken := [id for id, outcome in outcomes.items() if outcome.status == "error"]:
+        run.record(node, [Tested(verdicts={}, broken=broken)])
+        title = run.project.title(run.project.tests[broken[0]])
+        raise WarehouseError(f"The test {title} could not run, so nothing was published. {outcomes[broken[0]].message}")
+
+
+def describe(state: ProjectState, test: Assertion, failures: list[WithheldFailure]) -> str:
+    """A message that says how a test failed on new rows, and what is withheld."""
+    node = state.project.subjects(test)[0]
+    calendar, failed = state.project.calendar(node), Spans(one.failed for one in failures if one.failed)
+    where = f"for {calendar.describe(failed)}" if all(one.failed for one in failures) else "as a whole"
+    days = f" of {calendar.describe(Spans.union(one.days for one in failures))}" if node.incrementality else ""
+    return (
+        f"The test {state.project.label(test)} failed on {node.name} {where}: "
+        f"{sum(one.rows for one in failures):,} failing row(s). The new rows{days} are withheld, and readers keep what "
+        f"they had. Mend the data: the next routine run tries again. `metadag why -s {node.name}` shows the rows."
+    )
+
+
+def _standing_pass(state: ProjectState, test: Assertion) -> Verdict | None:
+    """The test's verdict, if every row that is published has passed it."""
+    last = assertions.verdict(state, test)
+    return last if last and not last.is_failure and not assertions.untested(state, test) else None
+
+
+def _record_passes(
+    run: Run, node: Node, tests: list[Assertion], outcomes: dict[str, Outcome], clean: dict[Assertion, Verdict]
+) -> None:
+    """Spares the test task those that have seen all that it would: the whole table, or the new rows of a clean one."""
+    state, verdicts = _state(run, node), {}
+    for test in tests:
+        outcome, last = outcomes[test.id], clean.get(test)
+        saw_all = not outcome.seen or not node.incrementality
+        adds_up = node.testing.days_max and last and len(test.parents) == 1 and last.compiled == outcome.compiled
+        if outcome.status == "pass" and len(run.project.subjects(test)) == 1 and (saw_all or adds_up):
+            passed = assertions.judge(state, test)
+            verdicts[test.id] = passed.but(compiled=outcome.compiled, passed_aside_in=run.request.run)
+    run.record(node, [Tested(verdicts=verdicts)] if verdicts else [])

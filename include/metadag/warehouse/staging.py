@@ -1,0 +1,151 @@
+"""The relations beside a model's table in which its new rows are tested, and those that fail are kept."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from metadag.caching import digest
+from metadag.periods import ALL_DAYS, NO_DAYS, Span, Spans
+from metadag.planning.changes import Change, Search
+from metadag.project.nodes import Assertion, Node, Relation
+from metadag.warehouse.as_published import AsPublished, Column
+from metadag.warehouse.columns import REAL_DAYS
+from metadag.warehouse.runner import FailingRows, Outcome, Runner
+from metadag.warehouse.session import Session
+from metadag.warehouse.tables import Tables
+
+_RELATIONS = ("next", "new", "withheld")
+"""The view of the table as it would be, the table of new rows, and that of withheld ones."""
+
+
+def _beside(session: Session, node: Node, what: str) -> Node:
+    """The node, with one of those relations in place of its own."""
+    table, suffix, most = node.table, f"__metadag_{what}", session.dialect.most_name_bytes
+    name = table.identifier + suffix
+    if most and len(name.encode()) > most:
+        suffix = f"_{digest(table.identifier)[:8]}{suffix}"
+        name = table.identifier.encode()[: most - len(suffix)].decode(errors="ignore") + suffix
+    sql = session.dbt.quote(table.database, table.schema, name)
+    return replace(node, relation=Relation(table.database, table.schema, name, sql))
+
+
+class Staging:
+    """Makes and removes those relations. The caller holds the model's lock."""
+
+    def __init__(self, session: Session, runner: Runner) -> None:
+        self._session, self._runner = session, runner
+
+    def stage(self, node: Node, window: Span | None, recreate: bool) -> "Staged":
+        """Runs the model's pre-hooks and its SQL, and leaves its table alone. A table has no window."""
+        return Staged(self._session, self._runner, node, window, recreate)
+
+    def tidy(self, node: Node, withheld: Spans, done: Spans = NO_DAYS) -> None:
+        """Leaves only the withheld rows, if any days are, and of those none on the `done` days."""
+        session = self._session
+        view, new, kept = (_beside(session, node, what) for what in _RELATIONS)
+        has_view, has_new, has_kept = Tables(session).kinds([view, new, kept])
+        statements = [has_view and f"drop view {view.table.sql}", has_new and f"drop table {new.table.sql}"]
+        if has_kept and not withheld:
+            statements.append(f"drop table {kept.table.sql}")
+        elif has_kept and done and node.incrementality:
+            column = Tables(session).column(kept, node.date_column)
+            statements.append(f"delete from {kept.table.sql} where {column.within(done)}")
+        for statement in filter(None, statements):
+            session.forget(but_types=True)
+            session.query(statement)
+
+    def withheld_rows(self, node: Node, test: Assertion | None, days: Spans, now: int) -> tuple[str, FailingRows]:
+        """The table of withheld rows, and those of some days: the ones that fail a row-by-row test, or for None all."""
+        kept = _beside(self._session, node, "withheld")
+        if test:
+            return kept.table.sql, self._runner.failing_rows(test, None if days == ALL_DAYS else days, now, kept)
+        within = (
+            "" if days == ALL_DAYS else f" where {Tables(self._session).column(kept, node.date_column).within(days)}"
+        )
+        return kept.table.sql, self._runner.rows_of(f"select * from {kept.table.sql}{within}")
+
+
+class Staged:
+    """The new rows of one window, or of a table."""
+
+    def __init__(self, session: Session, runner: Runner, node: Node, window: Span | None, recreate: bool) -> None:
+        self._session, self._runner, self._node = session, runner, node
+        self._view, self._new, self._kept = (_beside(session, node, what) for what in _RELATIONS)
+        own, has_kept = Tables(session).kinds([node, self._kept])
+        adds = bool(window) and own == "table" and not recreate
+        described = [*([node] if adds else ()), *([self._kept] if has_kept and window else ())]
+        names = [one.table.identifier for one in (self._new, *described)] if described else []
+        aside = {"stage_in": self._new.table.identifier, "describe": names}
+        if window:
+            runner.build_batch(node, window, recreate, lambda _: None, Search(), aside)
+        else:
+            runner.build(node, recreate, aside)
+        found = session.dbt.staged()
+        columns = {name: [Column(*column) for column in its] for name, its in found["columns"].items()}
+        old, new, kept = (columns.get(one.table.identifier, []) for one in (node, self._new, self._kept))
+        self._can_add_withheld = bool(kept) and kept == new
+        self._merged = AsPublished(node, old, new, found["on_schema_change"], found["predicates"]) if adds else None
+        # The days outside the window have batches of their own, unless the strategy writes to them.
+        is_cut = (node.loads_all_at_first and not adds) or (node.microbatch and session.dialect.filters_microbatches)
+        self._outside = ALL_DAYS - Spans([window]) if window and not is_cut else NO_DAYS
+        if analyze := session.dialect.analyze(self._new.table.sql):
+            session.query(analyze)
+
+    def _rows(self, days: Spans, with_outside: bool = True) -> str:
+        if not self._node.incrementality:
+            return f"select * from {self._new.table.sql}"
+        column = Tables(self._session).column(self._new, self._node.date_column)
+        within = column.within(days | self._outside, or_null=True) if with_outside else column.within(days)
+        return f"select * from {self._new.table.sql} where {within}"
+
+    def test(
+        self, days: Spans, tests: Mapping[Assertion, bool], now: int, unstored: Collection[Assertion], only_new: bool
+    ) -> tuple[dict[str, Outcome], Spans]:
+        """Tests the table as it would be with these days published, or only their rows.
+
+        A test that maps to True is narrowed to the days that would be written, which are returned too.
+        """
+        node, session, tables = self._node, self._session, Tables(self._session)
+        new = shown = self._rows(days)
+        if self._merged:
+            in_window = tables.column(node, node.date_column).within(days)
+            shown = self._merged.new_rows(f"({new})") if only_new else self._merged.all_rows(f"({new})", in_window)
+            new = self._merged.new_rows(f"({new})")
+        self._drop_view()
+        session.query(f"create view {self._view.table.sql} as {shown}")
+        if node.incrementality:
+            column = tables.column(self._view, node.date_column)
+            others = column.within(REAL_DAYS - days)
+            found = session.query(f"select distinct {column.bucket} from ({new}) as written where {others}")
+            days |= Spans(column.span_of(bucket) for (bucket,) in found)
+        windows = {test: days if is_narrowed else None for test, is_narrowed in tests.items()}
+        return self._runner.test(windows, dict.fromkeys(tests, now), unstored, self._view), days
+
+    def _drop_view(self) -> None:
+        self._session.query(f"drop view if exists {self._view.table.sql}")
+
+    def withhold(self, days: Spans, is_all: bool) -> None:
+        """Keeps the rows of these days where they can be queried, and if that `is_all` those outside the window too."""
+        kept, rows, query = self._kept.table.sql, self._rows(days, with_outside=is_all), self._session.query
+        if self._can_add_withheld:
+            column = Tables(self._session).column(self._kept, self._node.date_column)
+            query(f"delete from {kept} where {column.within(days)}")
+            query(f"insert into {kept} {rows}")
+        else:
+            query(f"drop table if exists {kept}")
+            query(f"create table {kept} as {rows}")
+        self._session.forget()
+
+    def publish(self, full_refresh: bool) -> None:
+        """Has dbt build a table from the rows."""
+        self._drop_view()
+        self._runner.build(self._node, full_refresh, {"publish": self._rows(ALL_DAYS), "is_last": True})
+
+    def publish_days(
+        self, passed: Spans, span: Span, recreate: bool, notice: Callable[[Change], None], search: Search
+    ) -> None:
+        """Has dbt write one span of the passed days. Rows outside the window go with the first."""
+        if is_first := span == passed.items[0]:
+            # It would keep dbt from changing the table's columns.
+            self._drop_view()
+        aside = {"publish": self._rows(Spans([span]), is_first), "is_last": span == passed.items[-1]}
+        self._runner.build_batch(self._node, span, recreate, notice, search, aside)
