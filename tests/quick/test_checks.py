@@ -39,6 +39,7 @@ def problems(*nodes, **options):
 
 
 GUARDED = "select 1 {% if is_incremental() %} where {{ metadag.incremental_date_condition() }} {% endif %}"
+ASIDE = {"testing": {"before_publish": " Yes "}}
 MISTAKES = [
     (batched("m", tz="UTC"), "error unknown-key", "Did you mean timezone?"),
     (batched("m", lookback_days=3), "error unknown-key", "Did you mean lookback?"),
@@ -231,3 +232,31 @@ def test_the_manual_lists_exactly_the_codes_that_check_can_give():
     given = set(re.findall(r'(?:report|Problem)\(\s*(?:"error"|"warning"|level),\s*"([a-z-]+)"', source))
     assert given >= {found.split()[1] for _, found, _ in MISTAKES}
     assert set(re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE)) == given
+
+
+@pytest.mark.parametrize(
+    ("made", "kind", "said"),
+    [
+        (node("m", materialized="view", meta=ASIDE), "error before-publish", "is materialized as view"),
+        (node("m", resource="snapshot", meta=ASIDE), "error before-publish", "this is a snapshot"),
+        (node("m", materialized="incremental", meta=ASIDE), "error before-publish", "without batches"),
+        (node("m", meta=ASIDE) | {"language": "python"}, "error before-publish", "needs a model in SQL"),
+        (node("m", meta=ASIDE, **{"post-hook": ["delete from {{ this }}"]}), "error before-publish", "a hook writes"),
+        (
+            batched("m", meta=ASIDE, config={"merge_update_condition": "x"}),
+            "error before-publish",
+            "merge_update_condition",
+        ),
+        (batched("m", meta=ASIDE, max_active_batches=2), "warning parallel-batches", "before_publish"),
+    ],
+)
+def test_before_publish_is_refused_where_it_cannot_hold(made, kind, said):
+    (problem,) = problems(made, data_test("t", [made], "not_null"))
+    assert (f"{problem.level} {problem.code}", problem.model, said in problem.message) == (kind, "m", True)
+
+
+def test_of_two_models_whose_tests_read_each_other_one_is_tested_only_afterwards():
+    a, b = node("a", meta=ASIDE), node("b", meta=ASIDE)
+    tests = [data_test("to_b", [a, b], "relationships"), data_test("to_a", [b, a], "relationships")]
+    (problem,) = problems(a, b, *tests)
+    assert (problem.level, problem.code, "only afterwards" in problem.message) == ("warning", "before-publish", True)

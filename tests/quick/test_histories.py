@@ -3,11 +3,14 @@
 import os
 import random
 import re
+from collections import Counter
 
 import pytest
 
+from metadag.ledger.events import Accepted, Withheld
+from metadag.ledger.history import History
 from metadag.periods import NO_DAYS, Spans
-from metadag.planning import assertions, planner
+from metadag.planning import assertions, planner, withheld
 from metadag.planning.request import Conf, Request
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.graph import Project
@@ -19,6 +22,7 @@ from support.world import node as new_node
 SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "150")))
 # What the oracle says of each broken promise. The first is `World`'s.
 READ_UNTESTED = r"\S+ read .* before \S+"
+PUBLISHED_UNTESTED = r"\S+ published .* before \S+"
 NOT_HEALED = "A routine run fails after the faults have stopped"
 WRONG_ROWS = "A table differs from a computation from scratch"
 NEEDLESS_BUILD = "Days were built without need"
@@ -82,7 +86,7 @@ def upset_loaders(world, rng):
 
 
 def live(world, rng):
-    world.crash_rate, world.spoil_rate = rng.choice([0, 0.01, 0.05]), rng.choice([0, 0.1])
+    world.crash_rate, world.spoil_rate = rng.choice([0, 0.01, 0.05]), rng.choice([0, 0.1, 0.3])
     for _ in range(rng.randint(3, 9)):
         upset_loaders(world, rng)
         world.advance(rng.choice([0, 1, 1, 1, 4]))
@@ -93,7 +97,14 @@ def live(world, rng):
             run = rng.choice(runs)
             if next(run, "ended"):
                 runs.remove(run)
+            if rng.random() < 0.1:
+                world.decide(rng.choice(list(world.project.nodes.values())), revoke=rng.random() < 0.3)
+        for node in world.project.nodes.values() if rng.random() < 0.4 else ():
+            world.decide(node)
     world.crash_rate = world.spoil_rate = 0
+    # Accepted rows would stay as they are.
+    for node in world.project.nodes.values():
+        world.decide(node, revoke=True)
     # The watched source may keep its gap, so some days are empty for good.
     for source in rng.choice([["late"], ["late", "watched"]]):
         world.deliver(source)
@@ -148,7 +159,12 @@ def assert_heals(world):
         found = world.tables.get(name, expected if not state.exists(world.project.nodes[name]) else None)
         assert found == expected, f"{WRONG_ROWS}: {name}"
     for node in world.project.nodes.values():
-        assert node.role is not Role.BATCHED or not state.due(node) - state.built(node), f"{node.id} has holes"
+        # A model whose first day is not due yet has no table that could be read.
+        is_readable = all(state.due(other) for other in world.project.ancestors(node) if other.incrementality)
+        if node.role is Role.BATCHED and is_readable:
+            assert not state.due(node) - state.built(node), f"{node.id} has holes"
+
+    assert not any(world.kept.values()), "Withheld rows are left behind"
 
     world.builds.clear()
     assert world.run() == []
@@ -159,6 +175,23 @@ def assert_heals(world):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_routine_run_heals_any_history(seed):
     check(seed)
+
+
+def test_the_histories_have_withheld_accepted_and_revoked_days(monkeypatch):
+    seen, apply = Counter(), History.apply
+
+    def count(history, event, stamp):
+        if isinstance(event, Accepted):
+            seen["accepted when withheld" if history.withheld else "accepted"] += len(event.added)
+            seen["revoked"] += len(event.revoked)
+        seen["withheld"] += isinstance(event, Withheld)
+        apply(history, event, stamp)
+
+    monkeypatch.setattr(History, "apply", count)
+    for seed in range(60):
+        rng = random.Random(seed)
+        live(World(random_project(rng), rng), rng)
+    assert all(seen[kind] >= 5 for kind in ("withheld", "accepted", "accepted when withheld", "revoked")), seen
 
 
 @pytest.mark.parametrize(
@@ -175,6 +208,7 @@ def test_one_routine_run_heals_any_history(seed):
         (assertions, "untested", lambda *_: NO_DAYS, READ_UNTESTED),
         (assertions, "failed", lambda *_: NO_DAYS, READ_UNTESTED),
         (assertions, "to_rebuild", lambda *_: NO_DAYS, NOT_HEALED),
+        (withheld, "choose", lambda *_: [], PUBLISHED_UNTESTED),
         (planner, "_recent", lambda state, node, _: state.due(node), NEEDLESS_BUILD),
     ],
 )

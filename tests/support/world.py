@@ -6,14 +6,15 @@ from contextlib import nullcontext
 from copy import deepcopy
 from datetime import UTC, datetime
 
-from metadag.errors import GateError, WarehouseError
+from metadag.errors import GateError, InputError, WarehouseError
+from metadag.execution import accepting
 from metadag.execution.backend import Backend
 from metadag.execution.execute import execute
 from metadag.execution.run import Run
 from metadag.ledger.checkpoints import checkpoint, read_checkpoint
 from metadag.ledger.events import Scan, read_event, write_event
 from metadag.ledger.history import History
-from metadag.periods import ALL_DAYS, Spans
+from metadag.periods import ALL_DAYS, NO_DAYS, Spans
 from metadag.planning.batches import Batch
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
@@ -59,7 +60,8 @@ def random_project(rng):
             {rng.choice(nodes[-3:]).id, rng.choice(nodes[1:]).id} if rng.random() < 0.4 else {nodes[-1].id}
         )
         role = rng.choice([Role.BATCHED] * 4 + [Role.VIEW, Role.STORED, Role.EPHEMERAL])
-        fields = {"testing": Testing(days_max=rng.randint(1, 4))}
+        is_aside = role in (Role.BATCHED, Role.STORED) and rng.random() < 0.3
+        fields = {"testing": Testing(days_max=rng.randint(1, 4), before_publish=is_aside)}
         if role is Role.BATCHED:
             fields["incrementality"] = Incrementality(
                 start_date=day_name(START + rng.choice([0, 0, 0, 2]) * DAY),
@@ -91,6 +93,8 @@ class World:
         self.loads = []
         self.histories = {}
         self.passed = set()
+        self.accepted = set()
+        self.kept = {}
         self.builds = []
         self.crash_rate = self.spoil_rate = 0
         self.runs = 0
@@ -191,17 +195,20 @@ class World:
         return ""
 
     def build_batch(self, node, window, full_refresh, notice, search):
+        self._build_into(self.tables, node, window, full_refresh)
+
+    def _build_into(self, tables, node, window, full_refresh):
         self._may_crash()
         days, meta = Spans([window]), node.batching
         self._assert_tested(node, Spans([read_by(meta, *window)]))
         self.builds.append((node.id, days))
         if full_refresh:
-            self.tables.pop(node.id, None)
-        self._compute(node, days, self.tables)
-        written = sorted(within(self.tables[node.id], days))
+            tables.pop(node.id, None)
+        self._compute(node, days, tables)
+        written = sorted(within(tables[node.id], days))
         if written and self.project.tests_of(node) and self.rng.random() < self.spoil_rate:
             row = self.rng.choice(written)
-            self.tables[node.id] ^= {row, row._replace(bad=True)}
+            tables[node.id] ^= {row, row._replace(bad=True)}
 
     def _assert_tested(self, node, days):
         """Every row that a build reads from a batched model has passed each test on the way."""
@@ -209,21 +216,62 @@ class World:
             for test in self.project.tests_of(parent):
                 for row in (row for row in self.rows(parent) if Spans.between(row.start, row.end) & days):
                     from_source = isinstance(row.value, tuple)
-                    assert from_source or (test.id, row) in self.passed, f"{node.id} read {row} before {test.id}"
+                    assert from_source or self.may_flow(test, row), f"{node.id} read {row} before {test.id}"
             if parent.is_live:
                 self._assert_tested(parent, days)
 
-    def test(self, windows, now, unstored):
+    def may_flow(self, test, row):
+        spans = Spans(span for id, span in self.accepted if id == test.id)
+        return (test.id, row) in self.passed or bool(row.bad and within({row}, spans))
+
+    def test(self, windows, now, unstored, instead=None):
         self._may_crash()
         outcomes = {}
         for test, window in windows.items():
-            rows = within(self.rows(self.project.nodes[test.attached]), window or ALL_DAYS)
+            rows = within(self.rows(self.project.nodes[test.attached], instead), window or ALL_DAYS)
             self.passed |= {(test.id, row) for row in rows if not row.bad}
             bad = {row for row in rows if row.bad}
             outcomes[test.id] = Outcome(
-                "fail" if bad else "pass", fails_on=lambda days, _, bad=bad: len(within(bad, days))
+                "fail" if bad else "pass",
+                rows=len(bad),
+                seen=window,
+                fails_on=lambda days, _, bad=bad: len(within(bad, days)),
             )
         return outcomes
+
+    # Building aside
+
+    def stage(self, node, window, recreate):
+        tables = dict(self.tables)
+        if window:
+            self._build_into(tables, node, window, recreate)
+        else:
+            self._assert_tested(node, ALL_DAYS)
+            tables[node.id] = self._input(node, tables)
+        return Staged(self, node, within(tables[node.id], Spans([window]) if window else ALL_DAYS))
+
+    def tidy(self, node, withheld, done=NO_DAYS):
+        self._may_crash()
+        self.kept[node.id] = within(self.kept.get(node.id, ()), ALL_DAYS - done if withheld else NO_DAYS)
+
+    # People
+
+    def open_run(self, name="person"):
+        request = Request(name, self.clock, self.clock, read_conf({}))
+        return Run(self.project, Backend(self, self, self, self, no_lock), request, frozenset(self.project.nodes))
+
+    def decide(self, node, revoke=False):
+        """Accepts all of the node's failures, or revokes all. Returns whether there was any."""
+        rate, self.crash_rate = self.crash_rate, 0
+        try:
+            choice = (self.open_run(), node, None, None)
+            found = accepting.revoke(*choice) if revoke else accepting.accept(*choice, "someone", "Known.")
+        except InputError:
+            found = []
+        self.crash_rate = rate
+        spans = {(test.id, one.days or ALL_DAYS.items[0]) for test, one in found}
+        self.accepted = self.accepted - spans if revoke else self.accepted | spans
+        return bool(found)
 
     # Airflow
 
@@ -231,7 +279,7 @@ class World:
         """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
         self.runs += 1
         request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
-        backend = Backend(self, self, self, self, lambda *_: nullcontext())
+        backend = Backend(self, self, self, self, no_lock)
         selected = frozenset(selected or self.project.nodes)
         limit, failures = most_tasks or self.rng.choice([2, 1024]), []
 
@@ -262,6 +310,35 @@ class World:
             elif node.role is Role.STORED:
                 tables[node.id] = self._input(node, tables)
         return tables
+
+
+class Staged:
+    def __init__(self, world, node, rows):
+        self.world, self.node, self.rows = world, node, rows
+
+    def test(self, days, tests, now, unstored, only_new):
+        windows = {test: days if is_narrowed else None for test, is_narrowed in tests.items()}
+        return self.world.test(windows, now, unstored, {self.node.id: within(self.rows, days)}), days
+
+    def withhold(self, days, is_all):
+        kept = within(self.world.kept.get(self.node.id, ()), ALL_DAYS - days)
+        self.world.kept[self.node.id] = kept | within(self.rows, days)
+
+    def publish(self, full_refresh):
+        self.publish_days(ALL_DAYS, ALL_DAYS.items[0], True)
+
+    def publish_days(self, passed, span, recreate, *_):
+        world, days = self.world, Spans([span])
+        world._may_crash()
+        for test in world.project.tests_of(self.node):
+            for row in within(self.rows, days):
+                assert world.may_flow(test, row), f"{self.node.id} published {row} before {test.id}"
+        old = () if recreate else world.tables.get(self.node.id, ())
+        world.tables[self.node.id] = within(old, ALL_DAYS - days) | within(self.rows, days)
+
+
+def no_lock(*_):
+    return nullcontext()
 
 
 def read_by(meta, start, end):

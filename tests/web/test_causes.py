@@ -1,29 +1,19 @@
 """What tasks publish of causes, on random projects in memory. `first_causes` is asked day by day for the truth."""
 
 import random
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from metadag.airflow import published
 from metadag.execution import calendar
-from metadag.execution.backend import Backend
 from metadag.execution.calendar_causes import MOST_PARTS
-from metadag.execution.run import Run
 from metadag.periods import Spans
 from metadag.planning import status
 from metadag.planning.causes import first_causes
-from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Role
 from support.world import DAY, START, World, batched, node, random_project
-
-
-def open_run(world):
-    request = Request("look", world.clock, world.clock, read_conf({}))
-    backend = Backend(world, world, world, world, lambda *_: nullcontext())
-    return Run(world.project, backend, request, frozenset(world.project.nodes))
 
 
 @pytest.fixture
@@ -33,7 +23,7 @@ def publish(monkeypatch):
     monkeypatch.setattr(published, "_replace", lambda ti, models, failed_tests: found.append(models))
 
     def publish(world, id, failed=False):
-        run = open_run(world)
+        run = world.open_run()
         published.publish(run, world.project.nodes[id], SimpleNamespace(map_index=-1), run.selected, failed)
         return {model["model"]: model for model in found.pop()}
 
@@ -56,7 +46,7 @@ def test_each_held_day_names_the_failures_that_why_finds(publish):
         for _ in range(3):
             world.advance(2)
             world.run()
-        state = open_run(world).state(*project.nodes.values())
+        state = world.open_run().state(*project.nodes.values())
         together = publish(world, "watched", failed=True)
         for one in filter(status.has_status, project.nodes.values()):
             its_calendar, alone = project.calendar(one), publish(world, one.id)[one.id]

@@ -30,8 +30,7 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
     found = [cause for test in project.tests_of(node) for cause in _of_test(state, test, days)]
     if days == ALL_DAYS:
         # Any failure above it fails a routine run, whether or not one of its days has to be built.
-        above = {test: None for other in (*project.ancestors(node), node) for test in project.gates(other)}
-        found += [cause for test in above for cause in _of_test(state, test, days) if cause.state == "failed"]
+        found += _failures_above(state, node)
         found += [cause for other in project.ancestors(node) for cause in _withheld(state, other, days)]
     asked = {node.id: days}
     for other in (node, *reversed(project.ancestors(node))):
@@ -44,6 +43,7 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
             found += _withheld(state, other, its_days if other is node else Spans.union(c.days for c in unbuilt))
             explained = held | withheld.days(state, other)
             found += [replace(cause, days=cause.days - explained) for cause in unbuilt if cause.days - explained]
+            found += _failures_above(state, other) if held and other.role is Role.STORED else []
             # A view shows the rows that have failed above it.
             read = its_days if other.is_live and (other is node or unbuilt) else _read_by(other, held)
             found += [cause for test in project.gates(other) for cause in _of_test(state, test, read)]
@@ -93,6 +93,12 @@ def counts(state: ProjectState, cause: Cause) -> dict[Span | None, int]:
         (span, rows) for span, rows in found if (Spans([span]) & cause.days and not is_dayless if span else is_dayless)
     ]
     return dict(sorted(own, key=lambda count: (count[0] or (0, 0), count[1])))
+
+
+def _failures_above(state: ProjectState, node: Node) -> list[Cause]:
+    project = state.project
+    above = {test: None for other in (*project.ancestors(node), node) for test in project.gates(other)}
+    return [cause for test in above for cause in _of_test(state, test, ALL_DAYS) if cause.state == "failed"]
 
 
 def _of_test(state: ProjectState, test: Assertion, days: Spans) -> Iterator[Cause]:

@@ -74,7 +74,9 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
         return
     kept = withheld.recorded(state, node)
     yield "missing", state.missing(node) - kept
-    yield "failed", kept | assertions.to_rebuild(state, node, batch_days(state, node))
+    size, built = batch_days(state, node), state.built(node)
+    newest = Spans.between(calendar.add_days(built.end, -size), MAX_TIME) if built else NO_DAYS
+    yield "failed", kept | assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
     yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:

@@ -43,6 +43,15 @@ def concerning(state: ProjectState, test: Assertion) -> list[WithheldFailure]:
     return [one for one in failures(state, test) if one.run == run or one.days & assertions.concern(state, test)]
 
 
+def to_rebuild(state: ProjectState, node: Node, newest_batch: Spans) -> Spans:
+    """The days of a batched model to build again, so that a mended source heals what a table below it withholds."""
+    found = []
+    for table in state.project.showing(node)[1:]:
+        for one in (one for test in by_test(state, table) for one in failures(state, test)):
+            found.append(Spans([one.failed]) if one.failed else newest_batch)
+    return Spans.union(found) & state.days(node, lambda day: not day.adopted)
+
+
 def choose(
     state: ProjectState, node: Node, verdicts: Mapping[Assertion, Verdict], new: Spans, strays: Spans
 ) -> list[WithheldFailure]:
