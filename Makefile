@@ -23,7 +23,7 @@ test: compiled postgres chromium ## Run the main test suite
 test-wheel: $(VENV)/.dev ## Install the wheel into a clean environment and run a DAG there
 	$(BIN)/pytest tests/packaging/installed $(ARGS)
 
-test-faults: $(VENV)/.dev postgres ## Run 100 seeded crashes and overlapping runs, of which `make test` runs 15
+test-faults: $(VENV)/.dev postgres ## Run 100 seeded crashes and overlapping runs, and 100 under before_publish, of which `make test` runs 20
 	METADAG_FAULTS=$${METADAG_FAULTS:-100} $(BIN)/pytest tests/faults $(ARGS)
 
 test-scale: $(VENV)/.scale postgres ## Run the tests of Trino, Celery, parallel batches and build_dags

@@ -72,8 +72,9 @@ def publishing(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
     with open_session(Settings(project.folder, project.folder)) as session:
         rounds = []
         # The first round adopts the tables and warms the caches.
-        for _, today in zip(range(_PAIRS + 1), todays, strict=False):
-            rounds.append({name: _batch_and_tests(session, server, name, as_of=today) for name in models})
+        for turn, today in zip(range(_PAIRS + 1), todays, strict=False):
+            names = [*models][turn:] + [*models][:turn]
+            rounds.append({name: _batch_and_tests(session, server, name, as_of=today) for name in names})
         costs = {name: Cost.typical(one[name] for one in rounds[1:]) for name in models}
         measure = f"A day tested before publishing, {size}"
         yield Row(f"{measure}, row-by-row tests", costs["rows_aside"], "tested afterwards", costs["rows_after"])

@@ -8,19 +8,25 @@ from dataclasses import dataclass
 import pytest
 
 from support.database import Database
-from support.faults import LEDGER_TRAP, TRAP, Background, Tasks, hooks, trap, until
+from support.faults import (
+    CUTS,
+    FAULTS,
+    LEDGER_TRAP,
+    RIVALS,
+    TRAP,
+    Background,
+    Tasks,
+    fault_of,
+    hooks,
+    strike,
+    trap,
+    until,
+)
 from support.lab import Lab, ref
 
 # The fewest seeds that hold every kind of fault. `make test-faults` runs 100.
 SEEDS = range(int(os.environ.get("METADAG_FAULTS", "15")))
 TODAY = {"as_of": "2024-01-05"}
-FAULTS = ["kill", "restart", "kill", "cut", "race"]
-CUTS = {
-    "all connections": "true",
-    "the trapped connection": "wait_event_type = 'Lock'",
-    "the connection with the locks": "pid in (select pid from pg_locks where locktype = 'advisory' and objsubid = 1)",
-}
-RIVALS = {"a routine run": {}, "a run with dates": {"start_date": "2024-01-01"}}
 # What the faulty run meets, as SQL and conf. In each, `a` has two batches to build and `b` one.
 STARTS = {
     "first run": ("", {}),
@@ -92,9 +98,7 @@ def choose_point(rng, start):
 def scenario(seed):
     rng = random.Random(seed)
     start = rng.choice(list(STARTS))
-    turn, fault = seed // len(FAULTS), FAULTS[seed % len(FAULTS)]
-    ways = list({"cut": CUTS, "race": RIVALS}.get(fault, [""]))
-    return seed, fault, ways[turn % len(ways)], start, *choose_point(rng, start)
+    return seed, *fault_of(seed), start, *choose_point(rng, start)
 
 
 def test_the_seeds_hold_every_kind_of_fault_and_of_start():
@@ -114,19 +118,7 @@ def test_the_next_routine_run_heals_a_fault(bench, seed, fault, way, start, poin
         victim = Background(lab, TODAY | conf, project)
         until(lambda: waiters() or not victim.fork.process.is_alive(), "the run to reach the trap")
         assert waiters() == 1, f"The run ended without reaching the trap: {victim.fork.result()}"
-        if fault == "kill":
-            os.kill(victim.task_pid.value, signal.SIGKILL)
-        elif fault == "restart":
-            lab.db.server.stop()
-            lab.db.server.start()
-        elif fault == "cut":
-            theirs = "datname = 'faults' and application_name <> 'trap' and pid <> pg_backend_pid()"
-            cut = f"select pg_terminate_backend(pid, 60000) from pg_stat_activity where {theirs} and {CUTS[way]}"
-            assert (True,) in lab.db.run(cut)
-        else:
-            rival = Background(lab, TODAY | RIVALS[way], project)
-            until(lambda: rival.has_waited.is_set() or not rival.fork.process.is_alive(), "the runs to meet")
-            assert rival.has_waited.is_set(), f"The second run never met the first: {rival.fork.result()}"
+        rival = strike(lab, fault, way, victim, TODAY)
 
     errors = victim.fork.result()
     if fault == "race":

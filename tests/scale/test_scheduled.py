@@ -1,10 +1,11 @@
-"""Parallel batches, and a DAG for each schedule, under a real scheduler."""
+"""Parallel batches, a DAG for each schedule, and ten nights with a bad day, under a real scheduler."""
 
+from datetime import date, timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from support.lab import COPY, RAW, ref
+from support.lab import COPY, RAW, StepLab, ref
 from support.scheduler import real_scheduler, until
 
 
@@ -98,3 +99,46 @@ def test_an_hourly_dag_feeds_a_daily_one_and_a_failed_hour_blocks_its_day(schedu
     lab.db.run("update raw.events set amount = 1")
     assert [scheduler.run(dag, as_of="2024-01-04").state for dag in (hourly, daily)] == ["success", "success"]
     assert lab.rows("days", "n") == [(24,)] * 3
+
+
+def test_one_unmendable_day_holds_only_what_reads_it_for_ten_daily_runs_until_it_is_accepted(scheduler, lab):
+    week = "(select sum(amount) from {0} as w where w.date between d.date - 6 and d.date)"
+    rolling = f"select id, date, {week} as amount from {{0}} as d".format(ref("daily"))
+    before = "(select coalesce(sum(amount), 0) from {{ this }} where date = {{ metadag.window_start() }} - 1)"
+    total = f"{{% if is_incremental() %}} {before} + {{% endif %}} sum(coalesce(amount, 0)) over (order by date)"
+    window = " where {{ metadag.incremental_date_condition() }}"
+    lab.batched("clean", columns={"amount": ["not_null"]})
+    lab.model("shown", f"select * from {ref('clean')}", "view")
+    lab.batched("daily", ref("shown"), columns={"id": ["unique"]})
+    lab.batched("rolling", sql=rolling + window, reads_days_before=6)
+    lab.batched("running", sql=f"select id, date, {total} as amount from {ref('daily')}{window}", ordered=True)
+    lab.batched("last", ref("rolling"))
+    lab.model("mart", f"select * from {ref('running')}")
+    lab.load(last="2024-02-09")
+    lab.db.run("update raw.events set amount = null where id = 20")
+    models = ("clean", "daily", "rolling", "running", "last", "mart")
+    dates = "start_date=pendulum.datetime(2024, 1, 31), end_date=pendulum.datetime(2024, 2, 10)"
+    scheduler.deploy(lab, f"schedule='@daily', {dates}, catchup=True")
+
+    ends = [scheduler.wait(lab, run) for run in scheduler.runs(lab, 11)]
+
+    assert [(ended.state, ended.failed) for ended in ends] == [("failed", ["clean.test"])] * 11
+    for number, ended in enumerate(ends[1:]):
+        own = "{0}..{0}".format(date(2024, 1, 31) + timedelta(number))
+        assert ended.built == {
+            "clean": ["2024-01-20..2024-01-20", own],
+            **{m: [own] for m in ("daily", "rolling", "last")},
+        }
+    waiting = {model: set(range(1, 41)) - {id for (id,) in lab.rows(model, "id")} for model in models[1:5]}
+    week = set(range(20, 27))
+    assert waiting == {"daily": {20}, "rolling": week, "last": week, "running": set(range(20, 41))}
+    assert not lab.exists("mart")
+
+    accept = {"model": "clean", "date": "2024-01-20", "reason": "The vendor cannot mend it."}
+    assert scheduler.run(lab, as_of="2024-02-10", accept=accept).state == "success"
+
+    healed = {model: lab.rows(model) for model in models}
+    lab.db.run("drop schema analytics cascade")
+    lab.batched("clean")
+    assert StepLab.run(lab, "2024-02-10", batch_days=100).state == "success"
+    assert healed == {model: lab.rows(model) for model in models}

@@ -2,6 +2,8 @@
 
 import logging
 import multiprocessing
+import os
+import signal
 import time
 import uuid
 from contextlib import closing, contextmanager
@@ -40,6 +42,13 @@ LEDGER_TRAP = """
     create constraint trigger committing after insert on analytics.metadag_ledger initially deferred
         for each row execute function trap.record('committing');
 """
+FAULTS = ["kill", "restart", "kill", "cut", "race"]
+CUTS = {
+    "all connections": "true",
+    "the trapped connection": "wait_event_type = 'Lock'",
+    "the connection with the locks": "pid in (select pid from pg_locks where locktype = 'advisory' and objsubid = 1)",
+}
+RIVALS = {"a routine run": {}, "a run with dates": {"start_date": "2024-01-01"}}
 WAITERS = "select count(*) from pg_locks where not granted"
 
 
@@ -70,6 +79,60 @@ def trap(db, point, nth):
         yield lambda: cursor.execute(WAITERS) or cursor.fetchone()[0]
 
 
+@contextmanager
+def polling(db, sql):
+    """Gives the results that a reader gets meanwhile, less repeats. None stands for a table that is not there."""
+    seen, stop = FORK.SimpleQueue(), FORK.Event()
+
+    def poll():
+        results = []
+        while not results or not stop.is_set():
+            try:
+                found = db.run(sql)
+            except psycopg2.errors.UndefinedTable:
+                found = None
+            except psycopg2.Error:
+                continue
+            results += [found] if results[-1:] != [found] else []
+            time.sleep(0.02)
+        seen.put(results)
+
+    reader, results = FORK.Process(target=poll, daemon=True), []
+    reader.start()
+    try:
+        yield results
+    finally:
+        stop.set()
+    results += seen.get()
+    reader.join()
+
+
+def strike(lab, fault, way, victim, rival_conf):
+    """Does the fault to a run that waits in the trap. Returns the rival run, for a race."""
+    if fault == "kill":
+        os.kill(victim.task_pid.value, signal.SIGKILL)
+    elif fault == "restart":
+        lab.db.server.stop()
+        lab.db.server.start()
+    elif fault == "cut":
+        theirs = "datname = current_database() and application_name <> 'trap' and pid <> pg_backend_pid()"
+        cut = f"select pg_terminate_backend(pid, 60000) from pg_stat_activity where {theirs} and {CUTS[way]}"
+        assert (True,) in lab.db.run(cut)
+    else:
+        rival = Background(lab, rival_conf | RIVALS[way], victim.project)
+        until(lambda: rival.has_waited.is_set() or not rival.fork.process.is_alive(), "the runs to meet")
+        assert rival.has_waited.is_set(), f"The second run never met the first: {rival.fork.result()}"
+        return rival
+    return None
+
+
+def fault_of(seed):
+    """The kind of fault, and the way in which it is done."""
+    turn, fault = seed // len(FAULTS), FAULTS[seed % len(FAULTS)]
+    ways = list({"cut": CUTS, "race": RIVALS}.get(fault, [""]))
+    return fault, ways[turn % len(ways)]
+
+
 class Tasks:
     """The tasks of one run over a chain of models, in the DAG's order. Each opens dbt and its connections anew."""
 
@@ -83,12 +146,12 @@ class Tasks:
             with self.lab.session() as session:
                 return None, execute(open_run(session, self.request, session.project.nodes), step, batch)
         except MetadagError as error:
-            return str(error), None
+            return error, None
 
     def _task(self, step, batch):
         error, result = self.execute(step, batch)
         if error:
-            raise MetadagError(error)
+            raise error
         return result
 
     def run(self, project):
@@ -116,6 +179,7 @@ class Background(Tasks):
 
     def __init__(self, lab, conf, project):
         super().__init__(lab, conf)
+        self.project = project
         self.task_pid, self.has_waited = FORK.Value("i"), FORK.Event()
         self.fork = Forked(lambda: self.run(project))
 
@@ -133,4 +197,4 @@ class Background(Tasks):
 
         forked = Forked(task)
         ended = forked.result()
-        return ended or (f"exit code {forked.process.exitcode}", None)
+        return ended or (MetadagError(f"exit code {forked.process.exitcode}"), None)

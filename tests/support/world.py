@@ -241,7 +241,7 @@ class World:
 
     # Building aside
 
-    def stage(self, node, window, recreate):
+    def stage(self, node, window, recreate, only_new):
         tables = dict(self.tables)
         if window:
             self._build_into(tables, node, window, recreate)
@@ -316,11 +316,11 @@ class Staged:
     def __init__(self, world, node, rows):
         self.world, self.node, self.rows = world, node, rows
 
-    def test(self, days, tests, now, unstored, only_new):
+    def test(self, days, tests, now, unstored):
         windows = {test: days if is_narrowed else None for test, is_narrowed in tests.items()}
         return self.world.test(windows, now, unstored, {self.node.id: within(self.rows, days)}), days
 
-    def withhold(self, days, is_all):
+    def withhold(self, days, left):
         kept = within(self.world.kept.get(self.node.id, ()), ALL_DAYS - days)
         self.world.kept[self.node.id] = kept | within(self.rows, days)
 

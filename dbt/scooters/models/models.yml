@@ -15,6 +15,9 @@ models:
         incrementality:
           start_date: 2023-06-01
           days_max: 60
+        # New rows are tested aside, so a day with an event of no user never reaches this table.
+        testing:
+          before_publish: true
     columns:
       - name: user_id
         data_tests: [not_null]

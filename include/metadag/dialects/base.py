@@ -93,9 +93,11 @@ class Dialect:
         """Two expressions: how many of the table's rows the open transaction has replaced, and has written."""
         return None
 
-    def analyze(self, table: str) -> str | None:
-        """A statement that tells the planner what a new table holds."""
-        return None
+    def analyze(self, query: Query, table: str) -> None:
+        """Tells the planner what a new table holds."""
+
+    def copy_indexes(self, query: Query, table: str, to: str) -> None:
+        """Gives a table of the same columns the indexes by which keys are looked up, none of them unique."""
 
     def comparable(self, column: str) -> str:
         """An expression that can be grouped by, and that differs wherever the column's values do."""

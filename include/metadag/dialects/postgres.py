@@ -95,14 +95,19 @@ class Postgres(Dialect):
         return f"date_part('epoch', {column})"
 
     def row_counters(self, table: str) -> str:
-        oid = "cast('{}' as regclass)".format(table.replace("'", "''"))
         updated, deleted, inserted = (
-            f"pg_stat_get_xact_tuples_{how}({oid})" for how in ("updated", "deleted", "inserted")
+            f"pg_stat_get_xact_tuples_{how}({_oid(table)})" for how in ("updated", "deleted", "inserted")
         )
         return f"{updated} + {deleted}, {updated} + {inserted}"
 
-    def analyze(self, table: str) -> str:
-        return f"analyze {table}"
+    def analyze(self, query: Query, table: str) -> None:
+        query(f"analyze {table}")
+
+    def copy_indexes(self, query: Query, table: str, to: str) -> None:
+        method = "substring(pg_get_indexdef(indexrelid) from ' USING (?:btree|hash) .*')"
+        for (index,) in query(f"select distinct {method} from pg_index where indrelid = {_oid(table)}"):
+            if index:
+                query(f"create index on {to}{index}")
 
     def comparable(self, column: str) -> str:
         # json and some other types have no equality.
@@ -134,6 +139,10 @@ class Postgres(Dialect):
 
     def lock_until_commit(self, name: str) -> str:
         return f"select pg_advisory_xact_lock({_number(name, 63)})"
+
+
+def _oid(table: str) -> str:
+    return "cast('{}' as regclass)".format(table.replace("'", "''"))
 
 
 def _wait(connection: Any) -> None:

@@ -49,7 +49,8 @@ def tested_first(run: Run, node: Node, window: Span | None, recreate: bool) -> I
     clean = {test: last for test in tests if (last := _standing_pass(state, test))}
     tidy(run, node)
     try:
-        cleared.staged = run.backend.staging.stage(node, window, recreate)
+        only_new = all(by_day.is_row_by_row(run.project, test) for test in tests)
+        cleared.staged = run.backend.staging.stage(node, window, recreate, only_new)
         _withhold_failing_days(run, state, node, tests, cleared)
         yield cleared
         if cleared.days:
@@ -77,13 +78,12 @@ def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: lis
     assert staged
     has_days, now = node.incrementality or node.testing.days_max, run.request.now(project.calendar(node))
     narrowed = {test: bool(has_days and by_day.subject(project, test)) for test in tests}
-    only_new = all(by_day.is_row_by_row(project, test) for test in tests)
     # Stored failures are those of the first rows that were withheld.
     unstored = {test for test, days in withheld.by_test(state, node).items() if days - window}
     failures: list[WithheldFailure] = []
     while cleared.days:
         log.info("Testing the new rows of %s: %s.", node.name, project.calendar(node).describe(cleared.days))
-        cleared.outcomes, written = staged.test(cleared.days, narrowed, now, unstored, only_new)
+        cleared.outcomes, written = staged.test(cleared.days, narrowed, now, unstored)
         _raise_if_broken(run, node, cleared.outcomes)
         verdicts = {
             test: pinning.failure(state, test, outcome, outcome.seen, written if node.incrementality else NO_DAYS)
@@ -94,12 +94,12 @@ def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: lis
             break
         failures += found
         unstored |= {project.tests[one.test] for one in found}
-        cleared.withheld |= Spans.union(one.days for one in found)
+        cleared.withheld |= (failed := Spans.union(one.days for one in found))
         # The later days of an ordered model were computed from the withheld rows.
         is_ordered = node.incrementality and state.is_ordered(node)
         cleared.days -= onwards(cleared.withheld) if is_ordered else cleared.withheld
+        staged.withhold(failed, cleared.days)
     if failures:
-        staged.withhold(cleared.withheld, is_all=not cleared.days)
         run.record(node, [Withheld(failures=failures)])
     for one in failures:
         log.error("%s", describe(state, project.tests[one.test], [one]))

@@ -41,8 +41,13 @@ class AsPublished:
                 "Set on_schema_change to append_new_columns or sync_all_columns, or run with the conf full_refresh."
             )
 
+    @property
+    def adds_rows_as_they_are(self) -> bool:
+        """Whether no value of a new row is cast, or taken from the row that it replaces."""
+        return self._old == self._new and not (self._node.strategy.updated or self._node.strategy.spared)
+
     def new_rows(self, staged: str) -> str:
-        """The rows of the query or table `staged`, as the table would hold them."""
+        """The rows of the table `staged`, as the table would hold them."""
         strategy, values, joins = self._node.strategy, [], False
         for name, column in self._columns.items():
             value = self._value(_NEW, self._new, name)
@@ -60,9 +65,11 @@ class AsPublished:
         old = ", ".join(
             f"{self._value(_OLD, self._old, name)} as {column.sql}" for name, column in self._columns.items()
         )
-        # Postgres uses the table's indexes through a union only if the filter stands outside it.
+        # Postgres looks keys up through a union only if its sides have no filter. Where the new rows' indexes cannot
+        # serve that, it would read them again for each key, so a filter keeps it to one pass.
+        fence = "" if self.adds_rows_as_they_are else " where 1 = 1"
         both = (
-            f"select {old}, true as metadag_is_old from {self._node.table.sql} as {_OLD} union all "
+            f"select {old}, true as metadag_is_old from {self._node.table.sql} as {_OLD}{fence} union all "
             f"select {names}, false from ({self.new_rows(staged)}) as new_rows"
         )
         if not keys:

@@ -34,9 +34,12 @@ class Staging:
     def __init__(self, session: Session, runner: Runner) -> None:
         self._session, self._runner = session, runner
 
-    def stage(self, node: Node, window: Span | None, recreate: bool) -> "Staged":
-        """Runs the model's pre-hooks and its SQL, and leaves its table alone. A table has no window."""
-        return Staged(self._session, self._runner, node, window, recreate)
+    def stage(self, node: Node, window: Span | None, recreate: bool, only_new: bool) -> "Staged":
+        """Runs the model's pre-hooks and its SQL, and leaves its table alone. A table has no window.
+
+        With `only_new`, tests will see none of the published rows.
+        """
+        return Staged(self._session, self._runner, node, window, recreate, only_new)
 
     def tidy(self, node: Node, withheld: Spans, done: Spans = NO_DAYS) -> None:
         """Leaves only the withheld rows, if any days are, and of those none on the `done` days."""
@@ -67,8 +70,10 @@ class Staging:
 class Staged:
     """The new rows of one window, or of a table."""
 
-    def __init__(self, session: Session, runner: Runner, node: Node, window: Span | None, recreate: bool) -> None:
-        self._session, self._runner, self._node = session, runner, node
+    def __init__(
+        self, session: Session, runner: Runner, node: Node, window: Span | None, recreate: bool, only_new: bool
+    ) -> None:
+        self._session, self._runner, self._node, self._only_new = session, runner, node, only_new
         self._view, self._new, self._kept = (_beside(session, node, what) for what in _RELATIONS)
         own, has_kept = Tables(session).kinds([node, self._kept])
         adds = bool(window) and own == "table" and not recreate
@@ -87,29 +92,35 @@ class Staged:
         # The days outside the window have batches of their own, unless the strategy writes to them.
         is_cut = (node.loads_all_at_first and not adds) or (node.microbatch and session.dialect.filters_microbatches)
         self._outside = ALL_DAYS - Spans([window]) if window and not is_cut else NO_DAYS
-        if analyze := session.dialect.analyze(self._new.table.sql):
-            session.query(analyze)
+        if window and is_cut:
+            self._keep_only(Spans([window]))
+        if self._merged and self._merged.adds_rows_as_they_are and not only_new:
+            session.dialect.copy_indexes(session.query, node.table.sql, self._new.table.sql)
+        session.dialect.analyze(session.query, self._new.table.sql)
 
-    def _rows(self, days: Spans, with_outside: bool = True) -> str:
+    def _within(self, days: Spans, with_outside: bool) -> str:
         if not self._node.incrementality:
-            return f"select * from {self._new.table.sql}"
+            return "1 = 1"
         column = Tables(self._session).column(self._new, self._node.date_column)
-        within = column.within(days | self._outside, or_null=True) if with_outside else column.within(days)
-        return f"select * from {self._new.table.sql} where {within}"
+        return column.within(days | self._outside, or_null=True) if with_outside else column.within(days)
+
+    def _rows(self, days: Spans, with_outside: bool) -> str:
+        return f"select * from {self._new.table.sql} where {self._within(days, with_outside)}"
+
+    def _keep_only(self, days: Spans) -> None:
+        self._session.query(f"delete from {self._new.table.sql} where not {self._within(days, with_outside=True)}")
 
     def test(
-        self, days: Spans, tests: Mapping[Assertion, bool], now: int, unstored: Collection[Assertion], only_new: bool
+        self, days: Spans, tests: Mapping[Assertion, bool], now: int, unstored: Collection[Assertion]
     ) -> tuple[dict[str, Outcome], Spans]:
-        """Tests the table as it would be with these days published, or only their rows.
+        """Tests the table as it would be with the rows that are left, which are those of these days.
 
         A test that maps to True is narrowed to the days that would be written, which are returned too.
         """
-        node, session, tables = self._node, self._session, Tables(self._session)
-        new = shown = self._rows(days)
-        if self._merged:
-            in_window = tables.column(node, node.date_column).within(days)
-            shown = self._merged.new_rows(f"({new})") if only_new else self._merged.all_rows(f"({new})", in_window)
-            new = self._merged.new_rows(f"({new})")
+        node, session, tables, staged = self._node, self._session, Tables(self._session), self._new.table.sql
+        new = shown = self._merged.new_rows(staged) if self._merged else f"select * from {staged}"
+        if self._merged and not self._only_new:
+            shown = self._merged.all_rows(staged, tables.column(node, node.date_column).within(days))
         self._drop_view()
         session.query(f"create view {self._view.table.sql} as {shown}")
         if node.incrementality:
@@ -123,9 +134,9 @@ class Staged:
     def _drop_view(self) -> None:
         self._session.query(f"drop view if exists {self._view.table.sql}")
 
-    def withhold(self, days: Spans, is_all: bool) -> None:
-        """Keeps the rows of these days where they can be queried, and if that `is_all` those outside the window too."""
-        kept, rows, query = self._kept.table.sql, self._rows(days, with_outside=is_all), self._session.query
+    def withhold(self, days: Spans, left: Spans) -> None:
+        """Moves the rows of these days to where they can be queried, and drops any others that are not `left`."""
+        kept, rows, query = self._kept.table.sql, self._rows(days, with_outside=not left), self._session.query
         if self._can_add_withheld:
             column = Tables(self._session).column(self._kept, self._node.date_column)
             query(f"delete from {kept} where {column.within(days)}")
@@ -133,12 +144,15 @@ class Staged:
         else:
             query(f"drop table if exists {kept}")
             query(f"create table {kept} as {rows}")
+        self._can_add_withheld = True
         self._session.forget()
+        if left:
+            self._keep_only(left)
 
     def publish(self, full_refresh: bool) -> None:
         """Has dbt build a table from the rows."""
         self._drop_view()
-        self._runner.build(self._node, full_refresh, {"publish": self._rows(ALL_DAYS), "is_last": True})
+        self._runner.build(self._node, full_refresh, {"publish": self._rows(ALL_DAYS, True), "is_last": True})
 
     def publish_days(
         self, passed: Spans, span: Span, recreate: bool, notice: Callable[[Change], None], search: Search

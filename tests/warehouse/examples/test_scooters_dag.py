@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support.lab import REPO
 
 TODAY = "2023-08-31"
 TWO_BATCHES = ["2023-06-01..2023-07-30", "2023-07-31..2023-08-30"]
@@ -77,6 +80,26 @@ def test_a_conf_for_july_rewrites_july_only(scooters):
     rewritten = f"select distinct date from scooters.events_clean where updated_at > '{before}' order by 1"
     assert [str(day) for (day,) in scooters.sql(rewritten)] == [f"2023-07-{day:02}" for day in range(1, 32)]
     assert differences(scooters) == {}
+
+
+def test_the_manuals_bad_day_is_withheld_explained_and_accepted(make_example):
+    scooters = make_example("scooters", "duckdb")
+    scripts = re.findall(r"```sh\n(.*?)```", (REPO / "docs" / "examples.md").read_text(), re.DOTALL)
+    commands = [shlex.split(line, comments=True) for script in scripts for line in script.splitlines()]
+    codes, said, days = [], [], []
+    for program, *arguments in commands[2:]:
+        command, env = [Path(sys.executable).with_name(program), *arguments], os.environ | scooters.environment
+        done = subprocess.run(command, cwd=scooters.folder, env=env, capture_output=True, text=True)
+        codes.append(done.returncode)
+        said.append(done.stdout)
+        if arguments[0] == "run":
+            days += scooters.sql(
+                f"select {', '.join(f'(select count(distinct date) from scooters.{m})' for m in BATCHED)}"
+            )
+
+    assert codes == [0, 0, 0, 0, 1, 0, 0, 0]
+    assert days == [(91, 91, 91), (100, 100, 94), (101, 101, 101)]
+    assert "events_clean 2023-09-01 is failed: not_null on user_id, 1 failing row(s)" in said[5]
 
 
 def test_a_planted_duplicate_holds_only_its_day_and_the_command_exits_1(scooters):
