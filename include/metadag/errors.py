@@ -1,5 +1,7 @@
 """The errors that metadag raises. Each message names the cause and the mend."""
 
+from collections.abc import Iterable
+
 
 class MetadagError(Exception):
     """Base of every error that is fit to show to a user without a traceback."""
@@ -15,6 +17,11 @@ class GateError(MetadagError):
 
 class DaysFailed(GateError):
     """Only some days have failed, and the ledger knows which. A step that can leave those out may go on."""
+
+    def __init__(self, message: str, tests: Iterable[str] = ()) -> None:
+        """`tests` are the ids of those that have failed."""
+        super().__init__(message)
+        self.tests = sorted(set(tests))
 
 
 class UpstreamFailed(GateError):

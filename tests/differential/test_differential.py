@@ -25,9 +25,10 @@ def seeds():
     return range(int(first or 0), int(end)) if end else QUICK
 
 
+@pytest.mark.parametrize("when", ["after_writing", "before_publishing"])
 @pytest.mark.parametrize("seed", seeds())
-def test_a_history_ends_as_plain_dbt_would_leave_it(seed, tmp_path, db):
-    trial = Trial(History(seed), tmp_path, db).live()
+def test_a_history_ends_as_plain_dbt_would_leave_it(seed, when, tmp_path, db):
+    trial = Trial(History(seed), tmp_path, db, when == "before_publishing").live()
 
     if trial.findings:
         pytest.fail(str(trial), pytrace=False)

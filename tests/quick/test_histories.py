@@ -10,7 +10,7 @@ import pytest
 from metadag.ledger.events import Accepted, Withheld
 from metadag.ledger.history import History
 from metadag.periods import NO_DAYS, Spans
-from metadag.planning import assertions, planner, withheld
+from metadag.planning import assertions, gate, planner, withheld
 from metadag.planning.request import Conf, Request
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.graph import Project
@@ -175,6 +175,22 @@ def assert_heals(world):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_routine_run_heals_any_history(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_routine_run_fails_whenever_it_leaves_a_selected_day_blocked(seed):
+    rng = random.Random(seed)
+    world = World(project := random_project(rng), rng)
+    world.spoil_rate = 0.4
+    for _ in range(4):
+        world.advance(1)
+        selected = rng.sample(sorted(project.nodes), rng.randint(1, len(project.nodes)))
+        failures = world.run(selected=selected)
+        state = world.open_run().state(*project.nodes.values())
+        for node in project.in_order(selected):
+            held = planner.plan(state, node).holds if node.incrementality else gate.holds(state, node)
+            assert failures or not node.is_built or all(hold.kind != "blocked" for hold in held), node.id
+        world.run()
 
 
 def test_the_histories_have_withheld_accepted_and_revoked_days(monkeypatch):

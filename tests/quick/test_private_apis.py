@@ -248,7 +248,8 @@ class Watched(dict):
 with DAG("d") as dag:
     first, second = EmptyOperator(task_id="first"), EmptyOperator(task_id="second")
 dag.seen = []
-airflow_private.wrap_tasks(dag, dag.task_group, Watched, lambda: dag.seen.append("loaded"))
+airflow_private.wrap_tasks(dag, dag.task_group, Watched)
+airflow_private.after_import(dag, lambda: dag.seen.append("loaded"))
 first >> second
 dag.seen.append("end of file")
 """
@@ -266,7 +267,7 @@ def test_airflow_lists_the_tasks_of_a_dag_file_only_for_housekeeping_until_it_is
 
 def test_airflow_looks_for_a_task_in_the_dicts_that_are_replaced():
     dag, late = DAG("d"), EmptyOperator(task_id="late")
-    airflow_private.wrap_tasks(dag, dag.task_group, lambda tasks: {**tasks, "late": late}, lambda: None)
+    airflow_private.wrap_tasks(dag, dag.task_group, lambda tasks: {**tasks, "late": late})
     assert dag.get_task("late") is dag.task_group.get_child_by_label("late") is late
 
 

@@ -79,3 +79,18 @@ def a_table_is_published_whole_or_not_at_all(lab):
 
     assert lab.run(accept={"model": "t", "reason": "Known."}).state == "success"
     assert (amounts(lab, "mart"), beside(lab)) == ({1: 1, 2: None, 3: 1}, [])
+
+
+def rows_are_tested_in_the_types_of_their_contract(lab):
+    sql = f"select id, cast(amount * 0.001 as decimal(10, 3)) as share from {RAW}"
+    lab.model("t", sql, meta=ASIDE, contract={"enforced": True})
+    described = lab.read("models/t.yml")
+    share = {"name": "share", "data_type": "decimal(10, 2)", "data_tests": ["unique"]}
+    described["models"][0]["columns"] = [share, {"name": "id", "data_type": "integer"}]
+    lab.write("models/t.yml", described)
+    insert(lab, (1, 1, 10))
+    assert lab.run().state == "success"
+
+    insert(lab, (2, 2, 11))
+
+    assert (lab.run().failed, lab.rows("t", "id")) == (["t.test"], [(1,)])

@@ -288,6 +288,7 @@ class World:
             return execute(run, step, batch and Batch.model_validate(batch.to_json()))
 
         for ended in steps.tasks(self.project, selected, do, lambda planned: self.rng.sample(planned, len(planned))):
+            assert failures or ended["state"] != "upstream_failed", f"{ended['task']} is stopped, though nothing failed"
             if ended["cause"]:
                 assert isinstance(ended["error"], GateError | WarehouseError), ended["cause"]
                 failures.append(ended["cause"])

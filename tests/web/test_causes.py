@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metadag.airflow import published
+from metadag.airflow import calendar_xcom
 from metadag.execution import calendar
 from metadag.execution.calendar_causes import MOST_PARTS
 from metadag.periods import Spans
@@ -20,11 +20,11 @@ from support.world import DAY, START, World, batched, node, random_project
 def publish(monkeypatch):
     """Gives the models that a task of the node publishes, by name."""
     found = []
-    monkeypatch.setattr(published, "_replace", lambda ti, models, failed_tests: found.append(models))
+    monkeypatch.setattr(calendar_xcom, "_replace", lambda ti, models, failed_tests: found.append(models))
 
     def publish(world, id, failed=False):
         run = world.open_run()
-        published.publish(run, world.project.nodes[id], SimpleNamespace(map_index=-1), run.selected, failed)
+        calendar_xcom.publish(run, world.project.nodes[id], SimpleNamespace(map_index=-1), run.selected, failed)
         return {model["model"]: model for model in found.pop()}
 
     return publish

@@ -86,27 +86,24 @@ def task_dict(dag: Any) -> Any:
     return dag.task_dict
 
 
-def wrap_tasks(dag: Any, group: Any, wrap: Callable[[dict[str, Any]], Any], when_loaded: Callable[[], None]) -> None:
-    """Replaces the dicts that hold the tasks. Airflow validates a DAG first thing after its file has run."""
+def wrap_tasks(dag: Any, group: Any, wrap: Callable[[dict[str, Any]], Any]) -> None:
+    """Replaces the dicts that hold the tasks."""
     dag.task_dict, group.children = wrap(dag.task_dict), wrap(group.children)
-    validate = dag.validate
-
-    def loaded() -> None:
-        when_loaded()
-        validate()
-
-    dag.validate = loaded
 
 
 def after_import(dag: Any, act: Callable[[], None]) -> None:
-    """Has `act` called once the DAG's file has run, when all of the user's tasks and edges are there."""
-    validate = dag.validate
+    """Has `act` called once the DAG's file has run, after what was asked earlier. Airflow then validates the DAG."""
+    validate, acts = dag.validate, getattr(dag.validate, "acts", [])
+    acts.append(act)
 
     def loaded() -> None:
+        for one in acts:
+            one()
         validate()
-        act()
 
-    dag.validate = loaded
+    if not acts[1:]:
+        vars(loaded)["acts"] = acts
+        dag.validate = loaded
 
 
 def is_housekeeping() -> bool:

@@ -3,6 +3,7 @@
 No trigger rule tells one failure from another. So such tasks start once their upstreams are done, and look themselves.
 """
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from metadag.airflow import airflow_private
 from metadag.airflow.trigger_rules import STOP_AT_A_FAILURE
+
+log = logging.getLogger("metadag")
 
 _XCOM_KEY = "metadag_failed_days"
 
@@ -68,9 +71,17 @@ def hold_other_tasks(dag: Any, ours: Collection[str], starts: dict[str, Start], 
             airflow_private.connect(upstream, last)
     for task in dag.tasks:
         is_below = any(id in ours for id in task.upstream_task_ids) and last.task_id not in task.upstream_task_ids
-        if is_below and task.task_id not in ours and task.trigger_rule in (*STOP_AT_A_FAILURE, "one_failed"):
-            for id in starts.keys() & task.get_flat_relative_ids(upstream=True):
-                # Under all_success any other failure reaches it as a skip, and so would a model with no batches.
-                above = starts[id].by_day if task.trigger_rule == "all_success" else dag.get_task(id).upstream_task_ids
-                for upstream in map(dag.get_task, above):
-                    airflow_private.connect(upstream, task)
+        if not is_below or task.task_id in ours:
+            continue
+        rule, going_on = task.trigger_rule, starts.keys() & task.get_flat_relative_ids(upstream=True)
+        if going_on and rule in ("one_success", "all_failed"):
+            log.warning(
+                "The task %s has the trigger_rule %s, but the models before it now go on past a failed day. "
+                "Use all_success or one_failed, which see that failure.",
+                *(task.task_id, getattr(rule, "value", rule)),
+            )
+        for id in going_on if rule in (*STOP_AT_A_FAILURE, "one_failed") else ():
+            # Under all_success any other failure reaches it as a skip, and so would a model with no batches.
+            above = starts[id].by_day if rule == "all_success" else dag.get_task(id).upstream_task_ids
+            for upstream in map(dag.get_task, above):
+                airflow_private.connect(upstream, task)

@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from metadag.airflow import cosmos_private, failed_days, schedules
 from metadag.airflow.airflow_private import SavesFieldsAfterRunning
-from metadag.airflow.published import publishing
+from metadag.airflow.calendar_xcom import updating_calendar
 from metadag.airflow.single_task_import import all_tasks
 from metadag.airflow.task_context import open_task
 from metadag.airflow.task_spec import TaskSpec
@@ -98,7 +98,7 @@ class StepOperator(SavesFieldsAfterRunning, BaseOperator):
                     return self.passed_over()
                 run.open_as = partial(self._open_as, context)
                 node = run.project.nodes[id] if id and id in run.selected else None
-                with publishing(run, node, context, self.spec.scope.nodes):
+                with updating_calendar(run, node, context, self.spec.scope.nodes):
                     result = self.perform(run, context)
                 if run.warnings and (callback := self.on_warning_callback):
                     callback({**context, "test_names": list(run.warnings), "test_results": list(run.warnings.values())})
@@ -226,7 +226,12 @@ class MetaAnnounceOperator(StepOperator):
         if nodes := failed_days.noted(context["ti"]) & self.spec.scope.nodes:
             with open_task(self.spec, self.make_stock(context), context, even_unselected=True) as run:
                 assert run
-                _announce(run, run.project.in_order(nodes), context)
+                for node in run.project.in_order(nodes):
+                    try:
+                        _announce(run, [node], context)
+                    except MetadagError as error:
+                        # Failing would lose the events that the ledger already counts as sent.
+                        log.warning("The days of %s are left for its next event. %s", node.name, error)
 
 
 class MetaFreshnessOperator(StepOperator):

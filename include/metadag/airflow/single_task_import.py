@@ -130,4 +130,5 @@ def leave_unfinished(dag: Any, group: Any, book: RecipeBook, finish: Callable[[]
     def when_loaded() -> None:
         remainder.is_loaded = True
 
-    airflow_private.wrap_tasks(dag, group, lambda tasks: Unfinished(tasks, remainder), when_loaded)
+    airflow_private.wrap_tasks(dag, group, lambda tasks: Unfinished(tasks, remainder))
+    airflow_private.after_import(dag, when_loaded)

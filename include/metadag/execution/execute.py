@@ -2,9 +2,10 @@
 
 import logging
 
-from metadag.errors import GateError
+from metadag.errors import DaysFailed, GateError
 from metadag.execution import accepting, batches, gating, plans, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
+from metadag.ledger.events import Reported
 from metadag.planning.batches import Batch
 from metadag.planning.steps import Action, Step, reports_blocked_days, tests_run_by
 
@@ -12,12 +13,21 @@ log = logging.getLogger("metadag")
 
 
 def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
-    """Does the step, or for Action.BATCH one batch of it. Returns the batches of a plan.
-
-    An overlapping run may have written upstream days since this one tested them, or dropped a view. Waiting for that
-    run could starve a small pool, so the step gives up its locks, has the missing steps done here, and starts again.
-    """
+    """Does the step, or for Action.BATCH one batch of it. Returns the batches of a plan."""
     accepting.accept_by_conf(run)
+    try:
+        return _after_missing_steps(run, step, batch)
+    except DaysFailed as failure:
+        run.record(run.project.nodes[step.node or ""], [Reported(tests=failure.tests)])
+        raise
+
+
+def _after_missing_steps(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
+    """An overlapping run may have written upstream days since this one tested them, or dropped a view.
+
+    Waiting for that run could starve a small pool, so the step gives up its locks, has the missing steps done here,
+    and starts again.
+    """
     while True:
         try:
             return _perform(run, step, batch)
@@ -26,7 +36,7 @@ def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
                 run.attempts[missing] += 1
                 try:
                     with run.open_as(run, missing) as its_run:
-                        execute(its_run, missing)
+                        _after_missing_steps(its_run, missing, None)
                 except GateError as error:
                     # Whatever it has left undone still holds this step, and the gate will say so.
                     log.warning("%s", error)

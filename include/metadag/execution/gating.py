@@ -4,7 +4,7 @@ import logging
 
 from metadag.errors import DaysFailed, GateError, UpstreamFailed
 from metadag.execution.run import Run
-from metadag.planning import assertions, gate, planner, scope, withheld
+from metadag.planning import assertions, gate, planner, scope
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -18,9 +18,9 @@ def catch_up(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -
             run.first_do(steps)
 
 
-def raise_if_blocked(run: Run, state: ProjectState, node: Node, held: list[gate.Hold]) -> None:
+def raise_if_blocked(run: Run, node: Node, held: list[gate.Hold]) -> None:
     """For a node without batches: says what it waits for, and raises if that fails the run."""
-    if (fatal := planner.fatal(run.request, node, held)) and all(_is_reported(run, state, node, h) for h in fatal):
+    if (fatal := planner.fatal(run.request, node, held)) and all(_is_reported(run, node, h) for h in fatal):
         raise UpstreamFailed(_describe_all(node, fatal))
     _say(node, held, fatal)
 
@@ -36,26 +36,27 @@ def raise_if_held(run: Run, node: Node, held: list[gate.Hold]) -> None:
 
 
 def report_blocked_days(run: Run, node: Node) -> None:
-    """Once a batched model's other days are built and tested: raises for blocked ones, unless another task does."""
-    if run.request.routine and all(other.id in run.selected for other in run.project.ancestors(node)):
-        return
-    state = run.state_for_gate(node, also=scope.below(run.project, node))
-    fatal = planner.fatal(run.request, node, planner.plan(state, node).holds)
-    if unreported := [hold for hold in fatal if hold.test and not _is_reported(run, state, node, hold)]:
-        raise DaysFailed(_describe_all(node, unreported))
+    """Once a batched model or view is built and tested: raises for its blocked days, unless a task above it has."""
+    state = run.state_for_gate(node)
+    if node.role is not Role.BATCHED:
+        held = [
+            hold
+            for hold in gate.failures_shown(state, node)
+            if hold.test and hold.days & assertions.concern(state, hold.test)
+        ]
+    elif held := [hold for hold in gate.holds(state, node, state.due(node)) if hold.test]:
+        state = run.state_for_gate(node, also=scope.below(run.project, node))
+        held = planner.fatal(run.request, node, planner.plan(state, node).holds)
+    if unreported := {hold: hold.test for hold in held if hold.test and not _is_reported(run, node, hold)}:
+        raise DaysFailed(_describe_all(node, list(unreported)), (test.id for test in unreported.values()))
 
 
-def _is_reported(run: Run, state: ProjectState, node: Node, hold: gate.Hold) -> bool:
-    """Whether the test's own task fails in this run, or that of a batched model nearer to it."""
+def _is_reported(run: Run, node: Node, hold: gate.Hold) -> bool:
+    """Whether a task of this run has failed for the same cause: the test's own, or one above the node."""
     if not (test := hold.test):
         return False
-    project = run.project
-    if project.subjects(test)[0].id in run.selected:
-        return bool(
-            assertions.failed(state, test) & assertions.concern(state, test) or withheld.concerning(state, test)
-        )
-    nearer = [origin for origin in state.batched_origins(node) if origin.id in run.selected and run.request.routine]
-    return any(test in project.tests_above(other) for other in (*nearer, *project.ancestors_of(nearer)))
+    above = run.histories([], also=[*run.project.subjects(test), *run.project.ancestors(node)])
+    return any(history.reported.get(test.id) == run.request.run for history in above.values())
 
 
 def _say(node: Node, held: list[gate.Hold], fatal: list[gate.Hold]) -> None:

@@ -64,8 +64,8 @@ def tested_first(run: Run, node: Node, window: Span | None, recreate: bool) -> I
 
 def tidy(run: Run, node: Node, days: Spans = NO_DAYS) -> None:
     """Removes what is left beside the node's table, and the withheld rows of these days if they are no longer."""
-    kept = Spans.union(one.days for one in run.stored(node).withheld)
-    run.backend.staging.tidy(node, kept, days - kept)
+    still_withheld = Spans.union(one.days for one in run.stored(node).withheld)
+    run.backend.staging.tidy(node, still_withheld, days - still_withheld)
 
 
 def _state(run: Run, node: Node) -> ProjectState:

@@ -48,10 +48,11 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
             log.warning("The test %s warns: %s", project.title(test), outcome.message)
         elif outcome.status == "fail" and (message := _report(state, test, outcome)):
             failures[test] = message
-    kept = {test: found for test in tests if test.parents and (found := withheld.concerning(state, test))}
-    if messages := [*failures.values(), *(publishing.describe(state, *its) for its in kept.items()), *errors]:
-        is_pinned = not errors and all(test.parents and assertions.is_pinned(state, test) for test in failures)
-        raise (DaysFailed if is_pinned else GateError if failures else WarehouseError)("\n".join(messages))
+    unpublished = {test: found for test in tests if test.parents and (found := withheld.concerning(state, test))}
+    if messages := [*failures.values(), *(publishing.describe(state, *its) for its in unpublished.items()), *errors]:
+        if not errors and all(test.parents and assertions.is_pinned(state, test) for test in failures):
+            raise DaysFailed("\n".join(messages), (test.id for test in (*failures, *unpublished)))
+        raise (GateError if failures else WarehouseError)("\n".join(messages))
 
 
 def _is_due(state: ProjectState, test: Assertion) -> bool:

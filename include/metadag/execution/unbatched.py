@@ -28,7 +28,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         views.require(run, state, run.project.inputs(node))
         if held := gate.holds(state, node):
             catch_up(run, state, node, held)
-            raise_if_blocked(run, state, node, held)
+            raise_if_blocked(run, node, held)
             return
         history = state.history(node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by

@@ -50,6 +50,7 @@ class Checkpoint(_StoredHistory):
     broken: list[str] = Field(default_factory=list)
     accepted: list[Acceptance] = Field(default_factory=list)
     withheld: list[WithheldFailure] = Field(default_factory=list)
+    reported: dict[str, str] = Field(default_factory=dict)
     accepted_by: list[str] = Field(default_factory=list)
 
 

@@ -186,6 +186,13 @@ class Withheld(Event):
     failures: list[WithheldFailure]
 
 
+class Reported(Event):
+    """A task of the node has failed for days that fail these tests, so those below it need not fail too."""
+
+    kind = "reported"
+    tests: list[str]
+
+
 class Accepted(Event):
     """Failures were accepted, or that was taken back. One that is added replaces an earlier one of the same days."""
 
@@ -278,7 +285,7 @@ class Stamp(NamedTuple):
 KINDS: Mapping[str, type[Event]] = {
     event.kind: event
     for event in (
-        *(Began, BuiltNode, Changed, Tested, Withheld, Accepted),
+        *(Began, BuiltNode, Changed, Tested, Withheld, Reported, Accepted),
         *(Adopted, Lost, Linked, Loaded, Announced, Described),
     )
 }

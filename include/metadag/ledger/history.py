@@ -35,6 +35,8 @@ class History:
     """The tests that could not run when they were last tried."""
     withheld: list[WithheldFailure] = field(default_factory=list)
     """Each lasts until its days are published, or withheld again."""
+    reported: dict[str, str] = field(default_factory=dict)
+    """For each test, the last run in which a task of this node failed for it."""
     accepted: list[Acceptance] = field(default_factory=list)
     """Each lasts until its test no longer fails there, or is changed."""
     accepted_by: list[str] = field(default_factory=list)
@@ -84,6 +86,8 @@ class History:
             case events.Withheld():
                 self._release(Spans.union(one.days for one in event.failures))
                 self.withheld += [one.but(seq=self.head, run=stamp.run) for one in event.failures]
+            case events.Reported():
+                self.reported |= dict.fromkeys(event.tests, stamp.run)
             case events.Accepted():
                 ended = {(one.test, one.days) for one in (*event.added, *event.revoked)}
                 self.accepted = [*(one for one in self.accepted if (one.test, one.days) not in ended), *event.added]

@@ -1,6 +1,6 @@
 """Whether days may be built now, and if not, why."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,9 +42,10 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     return _first_causes(iter([*sorted(failures, key=lambda hold: bool(hold.test)), *waits]), days)
 
 
-def failed_above(state: ProjectState, node: Node) -> Spans:
-    """The upstream days that have failed a test which the node waits on."""
-    return Spans.union(_failed_for(state, node, test) for test in _gates(state, node))
+def failures_shown(state: ProjectState, view: Node) -> list[Hold]:
+    """The failed days whose rows a view shows."""
+    failed = ((test, _failed_for(state, view, test)) for test in _gates(state, view))
+    return [replace(_blocked(state, view, test, days), days=days) for test, days in failed if days]
 
 
 def looks_further_up(state: ProjectState, node: Node, days: Spans) -> bool:
@@ -90,52 +91,63 @@ def _blocked(state: ProjectState, node: Node, test: Assertion, days: Spans) -> H
 
 
 def _inherited_failures(state: ProjectState, node: Node) -> Iterator[Hold]:
-    project = state.project
-    behind: dict[str, dict[str, Spans]] = {}
-    for other in (*project.ancestors(node), node):
-        reaching = {
-            test.id: days
-            for test in project.tests_above(other)
-            if assertions.applies(state, test) and (days := _failed_for(state, other, test))
-        }
-        for parent in project.trusted_parents(other):
-            for id, days in behind[parent.id].items():
-                reaching[id] = days | reaching.get(id, days)
-        behind[other.id] = {id: _waiting_for(state, other, days) for id, days in reaching.items()}
-    return (_blocked(state, node, project.tests[id], days) for id, days in reaching.items())
+    def failed(other: Node) -> Iterator[tuple[Assertion, Spans]]:
+        tests = (test for test in state.project.tests_above(other) if assertions.applies(state, test))
+        return ((test, _failed_for(state, other, test)) for test in tests)
+
+    for test, days in _reaching(state, node, failed, state.project.trusted_parents, lambda other: other.is_live):
+        yield _blocked(state, node, test, days)
 
 
 def _behind_withheld(state: ProjectState, node: Node) -> Iterator[Hold]:
     """The days of a batched model that need, however far up, a withheld day of which no rows are published."""
     project = state.project
-    behind: dict[str, dict[Assertion, Spans]] = {}
-    for other in (*project.ancestors(node), node):
-        reaching: dict[Assertion, Spans] = {}
-        for test, days in (its for parent in other.parents for its in behind[parent].items()):
-            reaching[test] = days | reaching.get(test, days)
-        if other.role is Role.BATCHED:
-            reaching = {test: _waiting_for(state, other, days) for test, days in reaching.items()}
-        behind[other.id] = reaching | ({} if other is node else _unpublished(state, other))
-    for test, days in reaching.items():
+
+    def lacking(other: Node) -> Iterator[tuple[Assertion, Spans]]:
+        return (its for parent in project.parents(other) for its in _unpublished(state, parent).items())
+
+    for test, days in _reaching(state, node, lacking, project.parents, lambda other: not other.incrementality):
         cause = f"the test {project.title(test)} failed, so days that it needs are withheld"
-        yield Hold(days, "blocked", cause, test)
+        yield Hold(_waiting_for(state, node, days), "blocked", cause, test)
+
+
+def _reaching(
+    state: ProjectState,
+    node: Node,
+    met_by: Callable[[Node], Iterable[tuple[Assertion, Spans]]],
+    parents: Callable[[Node], list[Node]],
+    goes_on: Callable[[Node], bool],
+) -> Iterable[tuple[Assertion, Spans]]:
+    """For each test, the upstream days that the node cannot have because of it.
+
+    Each node above it meets some itself, and passes on those that wait for them, or if it `goes_on` just those.
+    """
+    passed_on: dict[str, dict[Assertion, Spans]] = {}
+    for other in (*state.project.ancestors(node), node):
+        reaching: dict[Assertion, Spans] = {}
+        for test, days in (*met_by(other), *(its for parent in parents(other) for its in passed_on[parent.id].items())):
+            if days:
+                reaching[test] = days | reaching.get(test, days)
+        passed_on[other.id] = {
+            test: days if goes_on(other) else _waiting_for(state, other, days) for test, days in reaching.items()
+        }
+    return reaching.items()
 
 
 def _unpublished(state: ProjectState, node: Node) -> dict[Assertion, Spans]:
     """By test, the days that a reader of the node lacks because of it."""
-    if not (kept := withheld.by_test(state, node)):
+    if not (withheld_days := withheld.by_test(state, node)):
         return {}
     if node.role is Role.BATCHED:
-        lacking = {test: days & state.missing(node) for test, days in kept.items()}
+        unfinished = state.missing(node) | state.days(node, lambda day: day.partial)
+        lacking = {test: days & unfinished for test, days in withheld_days.items()}
         return {test: onwards(days) if state.is_ordered(node) else days for test, days in lacking.items()}
     shown, origins = state.shown(node), state.project.origins(node)
     newer = Spans.union(state.written(origin, shown[origin.key]) for origin in origins)
-    return dict.fromkeys(kept, newer if state.exists(node) else ALL_DAYS)
+    return dict.fromkeys(withheld_days, newer if state.exists(node) else ALL_DAYS)
 
 
 def _waiting_for(state: ProjectState, node: Node, upstream_days: Spans) -> Spans:
-    if node.is_live:
-        return upstream_days
     days = state.readers_of(node, upstream_days)
     return onwards(days) if node.role is Role.BATCHED and state.is_ordered(node) else days
 
@@ -166,16 +178,16 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
 def _unready(state: ProjectState, node: Node, origin: Node) -> Iterator[tuple[str, Spans]]:
     meta, days = origin.batching, state.history(origin).days
     # Readers go on with the rows that a withheld day has. Only a batched one waits where there are none.
-    kept = withheld.days(state, origin)
-    yield "half-written", (days.where(lambda day: day.status == "writing") & meta.range) - kept
+    withheld_days = withheld.days(state, origin)
+    yield "half-written", (days.where(lambda day: day.status == "writing") & meta.range) - withheld_days
     read = [other for other in state.project.inputs(node) if other is not origin and not other.is_origin]
     subjects = [origin, *(other for other in read if origin in state.project.origins(other))]
     for test, dropped in assertions.dropped_failures(state, origin, subjects).items():
         yield f"as they were when the test {test} failed", dropped & meta.range
     if node.role is not Role.BATCHED:
-        yield "missing", (days.where(lambda day: day.status == "lost") & state.due(origin)) - kept
+        yield "missing", (days.where(lambda day: day.status == "lost") & state.due(origin)) - withheld_days
         return
     yield "missing", state.missing(origin)
-    yield "stale", state.stale(origin) - kept
+    yield "stale", state.stale(origin) - withheld_days
     over = ALL_DAYS - state.unfinished(origin, state.request.now(meta.calendar))
     yield "incomplete", state.days(origin, lambda day: day.partial) & over

@@ -72,11 +72,11 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
         yield "requested", request.named_days(calendar)
         yield "stale", NO_DAYS if request.backfill else state.stale(node, by_run=request.run)
         return
-    kept = withheld.recorded(state, node)
-    yield "missing", state.missing(node) - kept
+    withheld_days = withheld.recorded(state, node)
+    yield "missing", state.missing(node) - withheld_days
     size, built = batch_days(state, node), state.built(node)
     newest = Spans.between(calendar.add_days(built.end, -size), MAX_TIME) if built else NO_DAYS
-    yield "failed", kept | assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
+    yield "failed", withheld_days | assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
     yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:
@@ -119,13 +119,13 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
         return []
     held = holds(state, node, days)
     if state.is_ordered(node) or node.strategy.in_date_order:
-        kept = withheld.by_test(state, node)
-        unready = state.missing(node) | (state.stale(node) - Spans.union(kept.values()))
+        withheld_days = withheld.by_test(state, node)
+        unready = state.missing(node) | (state.stale(node) - Spans.union(withheld_days.values()))
         gaps = unready - days if state.is_ordered(node) else NO_DAYS
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
-            causes = [*((hold.test, hold.days) for hold in held), *kept.items()]
+            causes = [*((hold.test, hold.days) for hold in held), *withheld_days.items()]
             test = next((test for test, its in causes if its & Spans.between(stop.start, stop.start + 1)), None)
             held.append(Hold(rest, "unbuilt", f"it is ordered, and {first} has to be built first", test))
     return held

@@ -26,8 +26,8 @@ def has_status(node: Node) -> bool:
 
 def failed_tests(state: ProjectState, node: Node) -> list[Assertion]:
     """The node's tests whose failure still stands."""
-    kept = withheld.by_test(state, node)
-    return [test for test in state.project.tests_of(node) if test in kept or assertions.failed(state, test)]
+    withheld_days = withheld.by_test(state, node)
+    return [test for test in state.project.tests_of(node) if test in withheld_days or assertions.failed(state, test)]
 
 
 def is_on_calendar(state: ProjectState, node: Node) -> bool:
@@ -74,11 +74,11 @@ def _batched(state: ProjectState, node: Node) -> Layers:
     for test, days in assertions.dropped_failures(state, node, [node]).items():
         causes[f"the test {test} failed, and is gone: the next routine run builds these days once more"] = days
     to_publish = Spans.union(days for test in tests for _, days in withheld.accepted(state, test))
-    kept = _note_withheld(state, node, causes) | to_publish
+    withheld_days = _note_withheld(state, node, causes) | to_publish
     states = {
-        "missing": missing - kept,
+        "missing": missing - withheld_days,
         "failed": Spans.union(causes.values()),
-        "stale": stale - kept,
+        "stale": stale - withheld_days,
         "untested": Spans.union(assertions.untested(state, test) for test in tests) & built,
         "passed": built | to_publish,
     }
@@ -98,9 +98,9 @@ def _failure(state: ProjectState, test: Assertion) -> str:
 
 def _note_withheld(state: ProjectState, node: Node, causes: dict[str, Spans]) -> Spans:
     """Adds why days stay withheld, and returns them."""
-    for test, days in (kept := withheld.by_test(state, node)).items():
+    for test, days in (withheld_days := withheld.by_test(state, node)).items():
         causes[f"{_failure(state, test)} on the new rows, so they are not published"] = days
-    return Spans.union(kept.values())
+    return Spans.union(withheld_days.values())
 
 
 def _note_accepted(state: ProjectState, node: Node, days: Spans, causes: dict[str, Spans]) -> dict[str, Spans]:
@@ -133,9 +133,9 @@ def _unbatched(state: ProjectState, node: Node) -> Layers:
     shown = state.shown(node)
     absent = Spans.union(state.missing(origin) for origin in origins) if state.exists(node) else extent
     causes = {_failure(state, test): assertions.failed(state, test) for test in tests}
-    kept = _note_withheld(state, node, causes)
+    withheld_days = _note_withheld(state, node, causes)
     states = {
-        "missing": absent - kept,
+        "missing": absent - withheld_days,
         "failed": Spans.union(causes.values()),
         "stale": Spans.union(state.written(origin, shown[origin.key]) for origin in origins),
         "untested": Spans.union(assertions.untested(state, test) for test in tests),

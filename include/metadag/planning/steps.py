@@ -245,9 +245,10 @@ def tests_run_by(project: Project, step: Step, tests_apart: Collection[str]) -> 
 
 
 def reports_blocked_days(project: Project, step: Step) -> bool:
-    """Whether it is the last step of a batched model that a failure above it may hold on some days."""
-    is_last = step.action is Action.TEST and not step.test and step.node in by_day.below_pinned_tests(project)
-    return is_last and project.nodes[step.node or ""].role is Role.BATCHED
+    """Whether it is the last step of a batched model or view that goes on past failed days above it."""
+    is_last = step.then_test or (step.action is Action.TEST and not step.test)
+    is_below = step.node in by_day.below_pinned_tests(project)
+    return is_last and is_below and project.nodes[step.node or ""].role in (Role.BATCHED, Role.VIEW)
 
 
 def has_work(project: Project, step: Step, tests_apart: frozenset[str]) -> bool:

@@ -41,30 +41,34 @@ class Staging:
         """
         return Staged(self._session, self._runner, node, window, recreate, only_new)
 
-    def tidy(self, node: Node, withheld: Spans, done: Spans = NO_DAYS) -> None:
+    def tidy(self, node: Node, withheld_days: Spans, done: Spans = NO_DAYS) -> None:
         """Leaves only the withheld rows, if any days are, and of those none on the `done` days."""
         session = self._session
-        view, new, kept = (_beside(session, node, what) for what in _RELATIONS)
-        has_view, has_new, has_kept = Tables(session).kinds([view, new, kept])
+        view, new, withheld = (_beside(session, node, what) for what in _RELATIONS)
+        has_view, has_new, has_withheld = Tables(session).kinds([view, new, withheld])
         statements = [has_view and f"drop view {view.table.sql}", has_new and f"drop table {new.table.sql}"]
-        if has_kept and not withheld:
-            statements.append(f"drop table {kept.table.sql}")
-        elif has_kept and done and node.incrementality:
-            column = Tables(session).column(kept, node.date_column)
-            statements.append(f"delete from {kept.table.sql} where {column.within(done)}")
+        if has_withheld and not withheld_days:
+            statements.append(f"drop table {withheld.table.sql}")
+        elif has_withheld and done and node.incrementality:
+            column = Tables(session).column(withheld, node.date_column)
+            statements.append(f"delete from {withheld.table.sql} where {column.within(done)}")
         for statement in filter(None, statements):
             session.forget(but_types=True)
             session.query(statement)
 
     def withheld_rows(self, node: Node, test: Assertion | None, days: Spans, now: int) -> tuple[str, FailingRows]:
         """The table of withheld rows, and those of some days: the ones that fail a row-by-row test, or for None all."""
-        kept = _beside(self._session, node, "withheld")
+        withheld = _beside(self._session, node, "withheld")
         if test:
-            return kept.table.sql, self._runner.failing_rows(test, None if days == ALL_DAYS else days, now, kept)
+            return withheld.table.sql, self._runner.failing_rows(
+                test, None if days == ALL_DAYS else days, now, withheld
+            )
         within = (
-            "" if days == ALL_DAYS else f" where {Tables(self._session).column(kept, node.date_column).within(days)}"
+            ""
+            if days == ALL_DAYS
+            else f" where {Tables(self._session).column(withheld, node.date_column).within(days)}"
         )
-        return kept.table.sql, self._runner.rows_of(f"select * from {kept.table.sql}{within}")
+        return withheld.table.sql, self._runner.rows_of(f"select * from {withheld.table.sql}{within}")
 
 
 class Staged:
@@ -74,10 +78,10 @@ class Staged:
         self, session: Session, runner: Runner, node: Node, window: Span | None, recreate: bool, only_new: bool
     ) -> None:
         self._session, self._runner, self._node, self._only_new = session, runner, node, only_new
-        self._view, self._new, self._kept = (_beside(session, node, what) for what in _RELATIONS)
-        own, has_kept = Tables(session).kinds([node, self._kept])
+        self._view, self._new, self._withheld = (_beside(session, node, what) for what in _RELATIONS)
+        own, has_withheld = Tables(session).kinds([node, self._withheld])
         adds = bool(window) and own == "table" and not recreate
-        described = [*([node] if adds else ()), *([self._kept] if has_kept and window else ())]
+        described = [*([node] if adds else ()), *([self._withheld] if has_withheld and window else ())]
         names = [one.table.identifier for one in (self._new, *described)] if described else []
         aside = {"stage_in": self._new.table.identifier, "describe": names}
         if window:
@@ -86,8 +90,8 @@ class Staged:
             runner.build(node, recreate, aside)
         found = session.dbt.staged()
         columns = {name: [Column(*column) for column in its] for name, its in found["columns"].items()}
-        old, new, kept = (columns.get(one.table.identifier, []) for one in (node, self._new, self._kept))
-        self._can_add_withheld = bool(kept) and kept == new
+        old, new, withheld = (columns.get(one.table.identifier, []) for one in (node, self._new, self._withheld))
+        self._can_add_withheld = bool(withheld) and withheld == new
         self._merged = AsPublished(node, old, new, found["on_schema_change"], found["predicates"]) if adds else None
         # The days outside the window have batches of their own, unless the strategy writes to them.
         is_cut = (node.loads_all_at_first and not adds) or (node.microbatch and session.dialect.filters_microbatches)
@@ -136,14 +140,14 @@ class Staged:
 
     def withhold(self, days: Spans, left: Spans) -> None:
         """Moves the rows of these days to where they can be queried, and drops any others that are not `left`."""
-        kept, rows, query = self._kept.table.sql, self._rows(days, with_outside=not left), self._session.query
+        withheld, rows, query = self._withheld.table.sql, self._rows(days, with_outside=not left), self._session.query
         if self._can_add_withheld:
-            column = Tables(self._session).column(self._kept, self._node.date_column)
-            query(f"delete from {kept} where {column.within(days)}")
-            query(f"insert into {kept} {rows}")
+            column = Tables(self._session).column(self._withheld, self._node.date_column)
+            query(f"delete from {withheld} where {column.within(days)}")
+            query(f"insert into {withheld} {rows}")
         else:
-            query(f"drop table if exists {kept}")
-            query(f"create table {kept} as {rows}")
+            query(f"drop table if exists {withheld}")
+            query(f"create table {withheld} as {rows}")
         self._can_add_withheld = True
         self._session.forget()
         if left:

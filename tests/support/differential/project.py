@@ -159,7 +159,7 @@ def source(project, meta=None):
     return {"name": "raw", "tables": [feed, {"name": "kinds"}]}
 
 
-def files_for_metadag(project):
+def files_for_metadag(project, before_publish=False):
     """`{path: text}` of the models and tests, as a user of metadag would write them."""
     bounds = (f"{{{{ metadag.window_{bound}('{project.column_type}') }}}}" for bound in ("start", "end"))
     window = Window("{{ metadag.incremental_date_condition() }}", *bounds)
@@ -170,6 +170,8 @@ def files_for_metadag(project):
         meta = {"incrementality": _incrementality(project, model)} if isinstance(model, Batched) else {}
         if checks and project.tested_days:
             meta["testing"] = {"days_max": project.tested_days, "date_column": project.column}
+        if checks and before_publish and (isinstance(model, Batched) or model.materialized == "table"):
+            meta.setdefault("testing", {})["before_publish"] = True
         columns = {}
         for check in checks:
             files |= _test_files(check)

@@ -63,7 +63,8 @@ def tables(db, schema, project):
 
 
 class Trial:
-    def __init__(self, history, folder, db):
+    def __init__(self, history, folder, db, before_publish=False):
+        self._before_publish = before_publish
         self.history, self._folder, self._db = history, folder, db
         self.findings = []
         """`(fault, detail)`."""
@@ -94,7 +95,7 @@ class Trial:
             "packages.yml": yaml.safe_dump({"packages": [{"local": str(REPO / "dbt" / "metadag")}]}),
             "macros/shim.sql": SHIM,
         }
-        write_files(folder, scaffold | files_for_metadag(self._project))
+        write_files(folder, scaffold | files_for_metadag(self._project, self._before_publish))
         (folder / "dbt_packages").mkdir()
         (folder / "dbt_packages" / "metadag").symlink_to(REPO / "dbt" / "metadag")
         with closing(Driver(folder, random.Random(self.history.seed).shuffle)) as driver:
@@ -106,7 +107,7 @@ class Trial:
                     self._diary.append(f"edit: {step.what}")
                     driver.close()
                     self._project = step.project
-                    write_files(folder, files_for_metadag(step.project))
+                    write_files(folder, files_for_metadag(step.project, self._before_publish))
                 else:
                     self._run(driver, step)
 

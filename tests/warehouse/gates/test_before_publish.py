@@ -38,6 +38,10 @@ def test_a_table_is_published_whole_or_not_at_all(any_lab):
     publishing.a_table_is_published_whole_or_not_at_all(any_lab)
 
 
+def test_rows_are_tested_in_the_types_of_their_contract(step_lab):
+    publishing.rows_are_tested_in_the_types_of_their_contract(step_lab)
+
+
 def test_under_airflow_tables_go_on_the_passed_days_are_announced_and_an_accepted_day_is_published(lab):
     lab.batched("a", columns=NOT_NULL, meta=ASIDE, days_max=2)
     lab.batched("b", ref("a"))

@@ -92,14 +92,15 @@ def test_any_other_failure_stops_all_below_it_and_fails_the_run(lab, fault):
 @pytest.mark.parametrize(
     ("conf", "failed"),
     [
-        ({"select": "shown+"}, ["b.test"]),
-        ({"select": "shown+", "start_date": "2024-01-01"}, ["b.test", "c.test"]),
+        ({"select": "shown+"}, ["shown_run"]),
+        ({"select": "b+"}, ["b.test"]),
+        ({"select": "b+", "start_date": "2024-01-01"}, ["b.test"]),
         ({"start_date": "2024-01-01"}, ["a.test"]),
     ],
 )
 def test_a_run_without_the_failed_test_or_with_dates_builds_the_good_days_and_fails(lab, conf, failed):
     chain(lab)
-    lab.run("2024-01-05", select="a")
+    lab.run("2024-01-05", select="a shown")
 
     ended = lab.run("2024-01-05", **conf)
 
@@ -134,6 +135,19 @@ def test_a_test_of_two_models_that_fails_for_a_day_of_one_spares_the_readers_of_
 
     assert (ended.state, ended.failed) == ("failed", ["known_test"])
     assert (lab.rows("copy", "code"), ids(lab, "b"), lab.exists("mart")) == ([(1,)], [1, 3], False)
+
+
+def test_a_failed_day_whose_test_is_gone_is_announced_only_once_it_is_built_again(lab):
+    lab.batched("a", columns=NOT_NULL)
+    lab.load(last="2024-01-03")
+    spoil(lab, 2)
+    lab.run("2024-01-04")
+    lab.batched("a")
+
+    lab.run("2024-01-04", date="2024-01-03")
+    lab.run("2024-01-04")
+
+    assert [its for _, its in asset_events(lab)] == [[days(1), days(3)], [days(3)], [days(2)]]
 
 
 def test_a_failure_callback_gets_the_causes_without_rows(lab, tmp_path):

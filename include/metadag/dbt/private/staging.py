@@ -26,8 +26,9 @@ def building_aside(asked: Mapping[str, Any], found: dict[str, Any]) -> AbstractC
             for inside in (False, True) if dialect_of(adapter.type()).has_transactions else (True,):
                 context["run_hooks"](context["pre_hooks"], inside_transaction=inside)
             sql, table = context["compiled_code"], this.replace_path(identifier=asked["stage_in"])
-            create = f"{config.get('sql_header') or ''}\ncreate table {table} as (\n{sql}\n)"
-            context["store_result"]("main", adapter.execute(create, auto_begin=True)[0])
+            *first, fill = _statements(context, table)
+            for statement in (*first, f"{config.get('sql_header') or ''}\n{fill}"):
+                context["store_result"]("main", adapter.execute(statement, auto_begin=True)[0])
             adapter.commit()
             found["sql"], found["on_schema_change"] = sql, config.get("on_schema_change")
             found["predicates"] = config.get("predicates") or config.get("incremental_predicates") or []
@@ -39,6 +40,20 @@ def building_aside(asked: Mapping[str, Any], found: dict[str, Any]) -> AbstractC
         return build
 
     return replaced(run, "MacroGenerator", materialization)
+
+
+def _statements(context: dict[str, Any], table: Any) -> list[str]:
+    """Under a contract dbt inserts into the declared types, which may round a value. Its constraints come later."""
+    sql = context["compiled_code"]
+    if not context["config"].get("contract").enforced:
+        return [f"create table {table} as (\n{sql}\n)"]
+    context["get_assert_columns_equivalent"](sql)
+    quote, columns = context["adapter"].quote, context["model"]["columns"].values()
+    types = {quote(c["name"]) if c.get("quote") else c["name"]: c["data_type"] for c in columns}
+    return [
+        f"create table {table} ({', '.join(map(' '.join, types.items()))})",
+        f"insert into {table} select {', '.join(types)} from (\n{sql}\n) as model_subq",
+    ]
 
 
 def _columns(adapter: Any, relation: Any) -> list[tuple[str, str, bool]]:

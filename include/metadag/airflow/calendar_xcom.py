@@ -20,7 +20,7 @@ _BATCHES_BETWEEN = 5
 
 
 @contextmanager
-def publishing(run: Run, node: Node | None, context: Any, rendered: frozenset[str]) -> Iterator[None]:
+def updating_calendar(run: Run, node: Node | None, context: Any, rendered: frozenset[str]) -> Iterator[None]:
     """Publishes when the block ends, however it ends. `rendered` are the nodes that have tasks in this DAG."""
     failed = True
     try:
