@@ -8,7 +8,7 @@ from metadag.errors import InputError, WarehouseError
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import by_day, scope
+from metadag.planning import scope, withheld
 from metadag.planning.causes import Cause, counts, first_causes, held_behind, on_days
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
@@ -64,14 +64,14 @@ def _failure(run: Run, state: ProjectState, cause: Cause, test: Assertion, most_
     now = state.request.now(state.project.calendar(cause.node))
     found: dict[str, Any] = {"failing_rows": sum(counts(state, cause).values()) or None}
     try:
+        days = None if cause.days == ALL_DAYS else cause.days
         if cause.withheld:
-            # Any other test would have to see the withheld rows together with the published ones.
-            by_row = test if by_day.is_row_by_row(state.project, test) else None
-            days = cause.withheld if cause.days == ALL_DAYS or not cause.node.incrementality else cause.days
-            found["withheld_in"], query = run.backend.staging.withheld_rows(cause.node, by_row, days, now)
-            found |= {} if by_row else {"note": "the rows shown are among all that are withheld, failing or not"}
+            node = cause.node
+            found["withheld_in"], query = run.backend.staging.withheld_rows(
+                node, withheld.recorded(state, node), test, days, now
+            )
         else:
-            query = run.backend.dbt.failing_rows(test, None if cause.days == ALL_DAYS else cause.days, now)
+            query = run.backend.dbt.failing_rows(test, days, now)
         found["query"] = query.sql
         if most_rows and _may_show_rows(state.project, test, query.sql):
             found["sample"] = _without_pii(state.project, query.first(most_rows))

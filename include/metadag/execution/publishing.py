@@ -1,6 +1,7 @@
 """`testing.before_publish`: testing a model's new rows aside, so that only the days that pass are written."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -108,8 +109,13 @@ def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: lis
 def _raise_if_broken(run: Run, node: Node, outcomes: dict[str, Outcome]) -> None:
     if broken := [id for id, outcome in outcomes.items() if outcome.status == "error"]:
         run.record(node, [Tested(verdicts={}, broken=broken)])
-        title = run.project.title(run.project.tests[broken[0]])
-        raise WarehouseError(f"The test {title} could not run, so nothing was published. {outcomes[broken[0]].message}")
+        test, outcome = run.project.tests[broken[0]], outcomes[broken[0]]
+        name = node.table.identifier
+        is_unaliased = re.search(rf"\b{re.escape(name)}\.", outcome.sql, re.IGNORECASE)
+        raise WarehouseError(
+            f"The test {run.project.title(test)} could not run, so nothing was published. {outcome.message}"
+            + (f"\nBefore publishing, its ref has another name. Write `as {name}` after it." if is_unaliased else "")
+        )
 
 
 def describe(state: ProjectState, test: Assertion, failures: list[WithheldFailure]) -> str:
@@ -118,11 +124,16 @@ def describe(state: ProjectState, test: Assertion, failures: list[WithheldFailur
     calendar, failed = state.project.calendar(node), Spans(one.failed for one in failures if one.failed)
     where = f"for {calendar.describe(failed)}" if all(one.failed for one in failures) else "as a whole"
     days = f" of {calendar.describe(Spans.union(one.days for one in failures))}" if node.incrementality else ""
-    return (
-        f"The test {state.project.label(test)} failed on {node.name} {where}: "
-        f"{sum(one.rows for one in failures):,} failing row(s). The new rows{days} are withheld, and readers keep what "
-        f"they had. Mend the data: the next routine run tries again. `metadag why -s {node.name}` shows the rows."
+    # Each batch counts a failure of no day anew.
+    rows = sum(one.rows for one in failures if one.failed) or max(one.rows for one in failures)
+    text = (
+        f"The test {state.project.label(test)} failed on {node.name} {where}: {rows:,} failing row(s). The new "
+        f"rows{days} are withheld, and readers keep what they had. Mend the data: the next routine run tries again. "
+        f"`metadag why -s {node.name}` shows the rows."
     )
+    if node.incrementality and not failed:
+        text += " If the test needs days that are not published yet, give it the meta `before_publish: false`."
+    return text
 
 
 def _standing_pass(state: ProjectState, test: Assertion) -> Verdict | None:

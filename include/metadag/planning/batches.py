@@ -45,7 +45,8 @@ def next_days(state: ProjectState, node: Node, progress: Progress) -> Spans:
     """The oldest window that is left for the task."""
     left = _still_needed(state, node, progress.batch) - progress.finished
     if not progress.jointly:
-        left |= _overwritten(state, node, progress.batch) - Spans.union(hold.days for hold in progress.held)
+        given_up = _withheld_since(state, node, progress.batch) | Spans.union(hold.days for hold in progress.held)
+        left |= _overwritten(state, node, progress.batch) - given_up
     calendar = node.batching.calendar
     # dbt's later microbatches expect the table to have the rows of its earlier ones.
     is_single = node.microbatch and state.project.tests_aside(node)
@@ -57,6 +58,12 @@ def next_days(state: ProjectState, node: Node, progress: Progress) -> Spans:
 def is_in_order(state: ProjectState, node: Node) -> bool:
     """Whether the model's batches have to run oldest first."""
     return state.is_ordered(node) or node.strategy.in_date_order
+
+
+def _withheld_since(state: ProjectState, node: Node, batch: Batch) -> Spans:
+    """The days that a batch of the same plan has withheld."""
+    own = (one for one in state.history(node).withheld if one.run == state.request.run)
+    return Spans.union(one.days for one in own if one.seq > batch.planned_at)
 
 
 def _overwritten(state: ProjectState, node: Node, batch: Batch) -> Spans:
@@ -82,5 +89,5 @@ def _still_needed(state: ProjectState, node: Node, batch: Batch) -> Spans:
     done = state.built(node) & history.days.built_after(batch.planned_at)
     done = done if request.routine else done & history.days.of_run(request.run)
     unready = (state.missing(node) | state.stale(node)) & (batch.earlier | batch.days)
-    tried = Spans.union(one.days for one in history.withheld if one.run == request.run and one.seq > batch.planned_at)
+    tried = _withheld_since(state, node, batch)
     return node.batching.calendar.widen((((batch.certain - done) | unready) - tried) | again)

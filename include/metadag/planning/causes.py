@@ -41,7 +41,10 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
                 its_days = Spans.between(MIN_TIME, its_days.end)
             unbuilt, held = _unbuilt(state, other, its_days), _held(state, other, its_days)
             found += _withheld(state, other, its_days if other is node else Spans.union(c.days for c in unbuilt))
-            explained = held | withheld.days(state, other)
+            is_broken = any(test.id in state.history(other).broken for test in project.tests_aside(other))
+            explained = ALL_DAYS if is_broken else held | withheld.days(state, other)
+            if is_broken and any(cause.days for cause in unbuilt):
+                found += [cause for test in project.tests_aside(other) for cause in _of_test(state, test, its_days)]
             found += [replace(cause, days=cause.days - explained) for cause in unbuilt if cause.days - explained]
             found += _failures_above(state, other) if held and other.role is Role.STORED else []
             # A view shows the rows that have failed above it.

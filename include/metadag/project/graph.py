@@ -209,7 +209,7 @@ class Project:
         for node in (node for node in self.nodes.values() if node.testing.before_publish):
             for test in self.tests_of(node):
                 first, *others = (subject.id for subject in self.subjects(test))
-                if first == node.id and not test.is_freshness and node.id not in _reach(others, self._before):
+                if first == node.id and not test.runs_afterwards and node.id not in _reach(others, self._before):
                     self._tests_aside[node.id].append(test)
 
     def _before(self, id: str) -> Iterable[str]:

@@ -298,7 +298,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
             continue
         generic, parents = raw.get("test_metadata") or {}, _parents(raw, nodes)
         kind = _KINDS.get((generic.get("namespace"), generic.get("name", "")), Kind.WHOLE)
-        windowed = rules.meta_of(raw).get("windowed")
+        windowed, aside = map(rules.meta_of(raw).get, ("windowed", "before_publish"))
         if generic and not is_blank(windowed) and kind is not Kind.DATA_FRESHNESS:
             kind = Kind.WHOLE if not is_on(windowed) else Kind.ROW_BY_ROW if kind is Kind.WHOLE else kind
         limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
@@ -320,6 +320,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
             definition=code.full_digest(project_vars, settings, limiting, kind.name, freshness) if code else "",
             generic=generic.get("name"),
             has_limit=config.get("limit") is not None,
+            runs_afterwards=kind is Kind.DATA_FRESHNESS or not (is_blank(aside) or is_on(aside)),
             has_own_name=not (tested and _is_made_up(raw["name"], generic, tested)),
             arguments=_arguments(generic, config),
         )

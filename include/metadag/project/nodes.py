@@ -143,6 +143,8 @@ class Assertion:
     """The name of its generic test."""
     has_limit: bool = False
     """dbt counts only so many of its failing rows."""
+    runs_afterwards: bool = False
+    """Its meta keeps it from running before its model's rows are published."""
     has_own_name: bool = True
     """False where dbt made its name up."""
     arguments: str = ""

@@ -111,7 +111,7 @@ def _check_testing(node: Node, project: Project, raws: Raw, report: Report) -> N
         report("warning", "testing-without-tests", "It has meta.testing, but no test. Add one under data_tests.")
         return
     for test in tests if node.testing.before_publish else ():
-        if project.subjects(test)[0] is node and not test.is_freshness and test not in project.tests_aside(node):
+        if project.subjects(test)[0] is node and not test.runs_afterwards and test not in project.tests_aside(node):
             message = (
                 f"The test {project.label(test)} reads a model that waits for this one, so it runs only afterwards."
             )

@@ -163,13 +163,13 @@ class Runner:
         for test in tests:
             outcome, narrowed = _outcome(results[test.id]), filters.get(test)
             if narrowed and narrowed.sql in outcome.sql:
-                outcome = replace(outcome, fails_on=self._rerun(outcome.sql, narrowed), seen=narrowed.seen)
+                outcome = replace(outcome, fails_on=self._rerun(test, outcome.sql, narrowed), seen=narrowed.seen)
                 sql = outcome.sql.replace(narrowed.sql, "")
                 if stand_in:
                     sql = sql.replace(stand_in.table.sql, self._session.project.nodes[stand_in.id].table.sql)
                 outcome = replace(outcome, compiled=digest(sql))
-            if test.has_limit and outcome.status == "fail":
-                outcome = replace(outcome, rows=max(outcome.rows, self._count(outcome.sql)))
+            if outcome.status == "fail" and (test.has_limit or _groups_rows(test, outcome.sql)):
+                outcome = replace(outcome, rows=max(outcome.rows, self._count(test, outcome.sql)))
             outcomes[test.id] = replace(outcome, sql=self._session.process.scrub(outcome.sql))
         return outcomes
 
@@ -194,14 +194,20 @@ class Runner:
         terms = [f"({term}\n)" for term in (test.where, node.testing.where, window) if term]
         return {"where": " and ".join(terms)} if terms else {}
 
-    def _rerun(self, sql: str, narrowed: WindowFilter) -> Callable[[Spans, bool], int]:
-        return lambda days, or_null: self._count(sql.replace(narrowed.sql, narrowed.column.within(days, or_null)))
+    def _rerun(self, test: Assertion, sql: str, narrowed: WindowFilter) -> Callable[[Spans, bool], int]:
+        return lambda days, nulls: self._count(test, sql.replace(narrowed.sql, narrowed.column.within(days, nulls)))
 
-    def _count(self, sql: str) -> int:
-        return int(self._session.query(f"select count(*) from (\n{sql}\n) as failing")[0][0])
+    def _count(self, test: Assertion, sql: str) -> int:
+        rows = "sum(n_records)" if _groups_rows(test, sql) else "count(*)"
+        return int(self._session.query(f"select {rows} from (\n{sql}\n) as failing")[0][0] or 0)
 
-    def failing_rows(self, test: Assertion, days: Spans | None, now: int, stand_in: Node | None = None) -> FailingRows:
-        """The test's SQL, on these days if it can be narrowed. Where dbt can select whole rows, it does."""
+    def failing_rows(
+        self, test: Assertion, days: Spans | None, now: int, stand_in: Node | None = None, rows: str = ""
+    ) -> FailingRows:
+        """The test's SQL, on these days if it can be narrowed. Where dbt can select whole rows, it does.
+
+        It reads the query `rows` in place of the relation of `stand_in`, if that is given.
+        """
         nodes, configs = self._standing_in(stand_in)
         subject = nodes[test.attached] if test.attached and days else None
         columns = subject and columns_of(self._session, subject)
@@ -211,10 +217,9 @@ class Runner:
         if narrowed and days:
             sql = sql.replace(narrowed.sql, narrowed.column.within(days))
         sql = "\n".join(line.rstrip() for line in sql.strip().splitlines() if line.strip())
-        return self.rows_of(sql)
-
-    def rows_of(self, sql: str) -> FailingRows:
-        """A query of failing rows, ready to be shown and run."""
+        if stand_in and rows:
+            inner = sql.replace(stand_in.table.sql, "metadag_next")
+            sql = f"with metadag_next as ({rows})\nselect * from (\n{inner}\n) as failing"
         return FailingRows(self._session.process.scrub(sql), partial(self._first_rows, sql))
 
     def _first_rows(self, sql: str, most: int) -> list[dict[str, Any]]:
@@ -252,6 +257,11 @@ class Runner:
         if absent := set(ids) - by_id.keys():
             raise WarehouseError(f"dbt did not run {', '.join(sorted(absent))}. Its log is above.")
         return {id: by_id[id] for id in ids}
+
+
+def _groups_rows(test: Assertion, sql: str) -> bool:
+    """Whether its query gives one row for all that fail with one value."""
+    return test.generic in ("accepted_values", "unique", "unique_key_meta") and "as n_records" in sql
 
 
 def _outcome(result: "Result", is_freshness: bool = False) -> Outcome:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from metadag.caching import digest
 from metadag.periods import ALL_DAYS, NO_DAYS, Span, Spans
+from metadag.planning import by_day
 from metadag.planning.changes import Change, Search
 from metadag.project.nodes import Assertion, Node, Relation
 from metadag.warehouse.as_published import AsPublished, Column
@@ -56,19 +57,19 @@ class Staging:
             session.forget(but_types=True)
             session.query(statement)
 
-    def withheld_rows(self, node: Node, test: Assertion | None, days: Spans, now: int) -> tuple[str, FailingRows]:
-        """The table of withheld rows, and those of some days: the ones that fail a row-by-row test, or for None all."""
-        withheld = _beside(self._session, node, "withheld")
-        if test:
-            return withheld.table.sql, self._runner.failing_rows(
-                test, None if days == ALL_DAYS else days, now, withheld
-            )
-        within = (
-            ""
-            if days == ALL_DAYS
-            else f" where {Tables(self._session).column(withheld, node.date_column).within(days)}"
-        )
-        return withheld.table.sql, self._runner.rows_of(f"select * from {withheld.table.sql}{within}")
+    def withheld_rows(
+        self, node: Node, withheld_days: Spans, test: Assertion, days: Spans | None, now: int
+    ) -> tuple[str, FailingRows]:
+        """The table of withheld rows, and the test's query on these days of the model as it would be with them."""
+        tables, withheld, rows = Tables(self._session), _beside(self._session, node, "withheld"), ""
+        needs_others = node.incrementality and not by_day.is_row_by_row(self._session.project, test)
+        if needs_others and tables.kinds([node]) == ["table"]:
+            old, new = (sorted(tables.column_names(one)) for one in (node, withheld))
+            columns = [Column(self._session.dialect.column(f'"{name}"'), "", False) for name in old]
+            in_window = tables.column(node, node.date_column).within(withheld_days)
+            merged = AsPublished(node, columns, columns, None, ())
+            rows = merged.all_rows(withheld.table.sql, in_window) if old == new else ""
+        return withheld.table.sql, self._runner.failing_rows(test, days, now, withheld, rows)
 
 
 class Staged:

@@ -47,9 +47,13 @@ class Tables:
             raise InputError(f"The column {name} of {node.name} has the type {reported.lower()}. {_mend(node, key)}")
         return TimeColumn(sql, kind, session.project.calendar(node), session.dialect)
 
+    def column_names(self, node: Node) -> list[str]:
+        """Those of its relation."""
+        return self._session.dbt.column_names(f"select * from {node.table.sql} where 1 = 0")
+
     def require_column(self, node: Node, name: str, key: str = "incrementality.date_column") -> None:
         """Raises InputError if the relation lacks it. No query fails for that, so no transaction is lost."""
-        names = self._session.dbt.column_names(f"select * from {node.table.sql} where 1 = 0")
+        names = self.column_names(node)
         if self._session.dialect.column(name).strip('"`').lower() not in (name.lower() for name in names):
             raise InputError(f"{node.name} has no column {name}. {_mend(node, key)}")
 

@@ -81,6 +81,7 @@ def test_of_two_days_with_one_key_the_published_one_stays(step_lab, conf):
     ended = lab.run("2024-01-04", **conf)
 
     assert (failures(ended), amounts(lab, "a")) == ({"unique on id": "2024-01-02"}, {1: 1, 3: 1})
+    assert [cause["sample"] for cause in why(lab, "a")] == [[{"unique_field": 1, "n_records": 2}]]
     assert lab.status("a", "2024-01-04") == [(days(1), "passed"), (days(2), "failed", "withheld"), (days(3), "passed")]
 
 
@@ -96,7 +97,7 @@ def test_a_singular_test_sees_the_table_as_it_would_be_and_its_failure_withholds
     assert (failures(lab.run("2024-01-05")), amounts(lab, "a")) == ({"under_ten": None}, {1: 4, 2: 4})
     assert lab.status("a", "2024-01-05")[1:] == [(days(3, 4), "failed", "withheld")]
     (cause,) = why(lab, "a")
-    assert (cause["first"], cause["withheld"][0]["first"], len(cause["sample"])) == (None, "2024-01-03", 2)
+    assert (cause["first"], cause["withheld"][0]["first"], cause["sample"]) == (None, "2024-01-03", [{"sum": 10}])
 
     assert lab.run("2024-01-05", accept={"model": "a", "reason": "Known."}).state == "success"
     assert lab.rows("a") == lab.source_rows
@@ -220,7 +221,7 @@ def test_a_test_that_cannot_run_publishes_nothing_and_why_says_so(step_lab):
     ended = lab.run("2024-01-04")
 
     assert (ended.failed, amounts(lab, "a"), beside(lab)) == (["a.run"], {1: 1}, [])
-    assert any("could not run" in (cause["note"] or "") for cause in why(lab, "a"))
+    assert ["could not run" in cause["note"] for cause in why(lab, "a")] == [True]
 
 
 def test_an_ordered_model_stops_at_a_new_withheld_day_and_goes_on_from_an_old_one(step_lab):
@@ -287,3 +288,44 @@ def test_a_full_refresh_and_a_long_name_and_turning_it_off(step_lab):
     lab.batched(name, columns=NOT_NULL, days_max=1)
     assert lab.run("2024-01-03").failed == [f"{name}.test"]
     assert (amounts(lab, name), beside(lab)) == ({1: 5, 2: None}, [])
+
+
+def test_a_later_day_that_a_rebuild_overwrites_is_withheld_once_and_mended_later(step_lab):
+    lab, merge = step_lab, {"incremental_strategy": "merge", "unique_key": "id"}
+    lab.batched("a", columns=NOT_NULL, meta=ASIDE, config=merge, days_max=1)
+    insert(lab, (1, 1, 1), (1, 3, 50))
+    lab.run("2024-01-04")
+    insert(lab, (2, 3, None))
+
+    assert (lab.run("2024-01-04", date="2024-01-01").failed, len(lab.events("a", "withheld"))) == (["a.test"], 1)
+
+    lab.sql("update @.events set amount = 2 where id = 2")
+    assert (lab.run("2024-01-04").state, amounts(lab, "a")) == ("success", {1: 50, 2: 2})
+
+
+def test_accepting_one_row_with_a_bad_value_does_not_let_more_of_them_through(step_lab):
+    lab = step_lab
+    lab.batched("a", columns={"amount": [named("accepted_values", "known", values=[1])]}, meta=ASIDE)
+    insert(lab, (1, 1, 1), (2, 2, 9))
+    lab.run("2024-01-03")
+    insert(lab, (3, 2, 9))
+
+    ended = lab.run("2024-01-03", accept={"model": "a", "reason": "One row."})
+
+    assert (ended.failed, amounts(lab, "a")) == (["a.test"], {1: 1})
+
+
+def test_tests_that_cannot_pass_aside_say_what_to_do(step_lab):
+    lab, complete = step_lab, f"select id from {RAW} except select id from {ref('a')}"
+    lab.batched("a", columns=NOT_NULL, meta=ASIDE, days_max=1)
+    lab.write("tests/complete.sql", complete)
+    lab.write("tests/positive.sql", f"select a.id from {ref('a')} where a.amount < 0")
+    insert(lab, (1, 1, 1), (2, 2, 1))
+    assert "Write `as a` after it" in lab.run("2024-01-03").log
+
+    lab.write("tests/positive.sql", f"select a.id from {ref('a')} as a where a.amount < 0")
+    assert "give it the meta `before_publish: false`" in lab.run("2024-01-03").log
+
+    lab.write("tests/complete.sql", "{{ config(meta={'before_publish': false}) }} " + complete)
+    ended = lab.run("2024-01-03")
+    assert (ended.state, "complete" in ran(ended), amounts(lab, "a")) == ("success", True, {1: 1, 2: 1})
