@@ -121,6 +121,7 @@ def test_airflow_builds_a_users_project_in_batches(installed):
     with closing(sqlite3.connect(folder / "airflow.db")) as airflow:
         tasks = airflow.execute("select task_id, rendered_map_index, state from task_instance order by 1, 2").fetchall()
     assert tasks == [
+        ("metadag_announce", None, "success"),
         ("orders.plan", None, "success"),
         ("orders.run", "2024-01-01..2024-01-03", "success"),
         ("orders.run", "2024-01-04..2024-01-05", "success"),
