@@ -93,7 +93,7 @@ def test_an_hourly_dag_feeds_a_daily_one_and_a_failed_hour_blocks_its_day(schedu
     hours, days = both("2024-01-04")
     assert hours.failed == ["hours.test"]
     assert days.batches("days") == ["2024-01-02..2024-01-02"]
-    assert days.batches("days", "failed") == ["2024-01-03..2024-01-03"]
+    assert days.failed == ["days.test"]
     assert "2024-01-03T07:00" in days.log
 
     lab.db.run("update raw.events set amount = 1")

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import psycopg2
 import pytest
@@ -50,7 +50,7 @@ def test_a_daily_run_builds_up_to_yesterday_and_once_cleared_its_own_day(airflow
 
     (run,) = airflow.runs(lab)
     ended = airflow.wait(lab, run)
-    assert ended.states == {"a.plan": "success", "a.test": "success"}
+    assert ended.states == dict.fromkeys(["a.plan", "a.test", "metadag_announce"], "success")
     assert ended.built == {"a": [f"{first}..{yesterday}"]}
     assert lab.rows("a") == lab.source_rows[:5]
 
@@ -235,14 +235,18 @@ def test_a_failed_day_blocks_through_catchup_until_its_source_is_mended(airflow,
 
     first, *later = (airflow.wait(lab, run) for run in airflow.runs(lab, 4))
     assert (first.state, first.built) == ("success", {"a": [days(1)], "b": [days(1)]})
-    assert [ended.built for ended in later] == [{"a": [days(2)]}, {"a": [days(2, 3)]}, {"a": [days(2), days(4)]}]
+    assert [ended.built for ended in later] == [
+        {"a": [days(2)]},
+        {"a": [days(2, 3)], "b": [days(3)]},
+        {"a": [days(2), days(4)], "b": [days(4)]},
+    ]
     for ended in later:
-        assert (ended.state, ended.failed, ended.states["b.plan"]) == ("failed", ["a.test"], "upstream_failed")
-    assert lab.rows("b") == [(1, date(2024, 1, 1), 1)]
+        assert (ended.state, ended.failed, ended.states["b.test"]) == ("failed", ["a.test"], "success")
+    assert lab.rows("b", "id") == [(1,), (3,), (4,)]
 
     spoil(lab, 2, amount=1)
     healed = airflow.run(lab, as_of="2024-01-05")
-    assert (healed.state, healed.built) == ("success", {"a": [days(2)], "b": [days(2, 4)]})
+    assert (healed.state, healed.built) == ("success", {"a": [days(2)], "b": [days(2)]})
     assert lab.rows("b") == lab.source_rows[:4]
 
 

@@ -190,7 +190,7 @@ def test_a_viewer_sees_why_a_day_is_held_and_cannot_accept_it(backend, page):
     calendar.choose("report", 6)
 
     expect(calendar.fact("Test")).to_have_text("unique on id")
-    expect(calendar.fact("Failing rows")).to_have_text("1")
+    expect(calendar.fact("Failing rows")).to_have_text("2")
     assert calendar.frame.get_by_role("button", name="Accept").count() == 0
     body = {"logical_date": None, "conf": {"accept": {"model": "clean", "date": "2024-01-06", "reason": "Why not"}}}
     with backend.scheduler.airflow.client("viewer") as api:

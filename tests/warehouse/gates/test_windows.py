@@ -28,7 +28,7 @@ def test_every_day_written_is_tested_however_far_behind_the_newest(lab):
     assert failures(early_in_the_batch) == {"one_row_a_key": "2024-01-02"}
     assert early_in_the_batch.state == "failed"
     assert early_in_the_batch.states["mart_run"] == "upstream_failed"
-    assert "1 failing row(s)" in early_in_the_batch.log
+    assert "2 failing row(s)" in early_in_the_batch.log
     query = re.search(r"This query shows the rows:\n(.*?)\nThe test", early_in_the_batch.log, re.DOTALL)[1]
     assert lab.db.run(query) == [(2, 2)]
     assert lab.status("clean") == [

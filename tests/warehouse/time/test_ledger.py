@@ -78,12 +78,13 @@ def test_real_runs_write_every_kind_of_event_as_it_is_documented(lab, monkeypatc
     assert {model: lab.status(model, TODAY) for model in STATES} == STATES
 
     rows, documented = stored(lab), set(re.findall(r"`(\w+)`", (REPO / "docs" / "ledger.md").read_text()))
-    assert {row["event"] for row in rows} == {*KINDS, "checkpoint"} - {"changed", "accepted"}
+    assert {row["event"] for row in rows} == {*KINDS, "checkpoint"} - {"changed", "accepted", "withheld"}
     assert {name for row in rows for name in (*row, row["event"], *json.loads(row["detail"]))} <= documented
 
 
 def test_the_stored_sample_gives_the_same_states_and_a_run_goes_on_from_it(lab):
-    assert {row["event"] for row in SAMPLE} == {*KINDS, "summary"} - {"changed", "described", "accepted"}
+    later = {"changed", "described", "accepted", "withheld", "reported"}
+    assert {row["event"] for row in SAMPLE} == {*KINDS, "summary"} - later
     project(lab)
     store(lab, SAMPLE)
     for table, last in [("a", 25), ("stored", 22), ("b", 22)]:
