@@ -16,7 +16,7 @@ from metadag.planning.steps import Action, Step
 from metadag.sandbox.postgres import Postgres
 from metadag.warehouse.session import Session, Settings, open_session
 
-_FIRST_DAY, _DAYS, _PAIRS = date(2020, 1, 1), 1000, 5
+_FIRST_DAY, _DAYS, _PAIRS = date(2020, 1, 1), 1000, 9
 _ROW_BY_ROW: dict[str, list[Any]] = {
     "id": ["not_null"],
     "amount": ["not_null", {"accepted_values": {"arguments": {"values": list(range(7)), "quote": False}}}],
@@ -57,6 +57,7 @@ def publishing(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         "rows_aside": (_ROW_BY_ROW, True, 0),
         "rows_after": (_ROW_BY_ROW, False, 0),
         "short_aside": (_ROW_BY_ROW, True, _DAYS - _DAYS // 10),
+        "short_after": (_ROW_BY_ROW, False, _DAYS - _DAYS // 10),
         "keys_aside": (_WITH_UNIQUE, True, 0),
         "keys_after": (_WITH_UNIQUE, False, 0),
     }
@@ -78,7 +79,8 @@ def publishing(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         costs = {name: Cost.typical(one[name] for one in rounds[1:]) for name in models}
         measure = f"A day tested before publishing, {size}"
         yield Row(f"{measure}, row-by-row tests", costs["rows_aside"], "tested afterwards", costs["rows_after"])
-        yield Row(f"{measure}, row-by-row tests", costs["rows_aside"], "with a tenth of them", costs["short_aside"])
+        short = f"A day tested before publishing, {sizes.table_rows // 10:,} rows, row-by-row tests"
+        yield Row(short, costs["short_aside"], "tested afterwards", costs["short_after"])
         yield Row(f"{measure}, also unique", costs["keys_aside"], "tested afterwards", costs["keys_after"])
         whole = {"start_date": _FIRST_DAY, "days_max": _DAYS, "as_of": today}
         for kind, which in (("rows", "row-by-row tests"), ("keys", "also unique")):

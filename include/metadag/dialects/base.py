@@ -96,8 +96,9 @@ class Dialect:
     def analyze(self, query: Query, table: str) -> None:
         """Tells the planner what a new table holds."""
 
-    def copy_indexes(self, query: Query, table: str, to: str) -> None:
-        """Gives a table of the same columns the indexes by which keys are looked up, none of them unique."""
+    def copy_indexes(self, query: Query, table: str, to: str) -> bool:
+        """Gives a far smaller, analyzed table of the same columns the table's indexes. Returns whether it did."""
+        return False
 
     def comparable(self, column: str) -> str:
         """An expression that can be grouped by, and that differs wherever the column's values do."""

@@ -103,11 +103,14 @@ class Postgres(Dialect):
     def analyze(self, query: Query, table: str) -> None:
         query(f"analyze {table}")
 
-    def copy_indexes(self, query: Query, table: str, to: str) -> None:
+    def copy_indexes(self, query: Query, table: str, to: str) -> bool:
         method = "substring(pg_get_indexdef(indexrelid) from ' USING (?:btree|hash) .*')"
-        for (index,) in query(f"select distinct {method} from pg_index where indrelid = {_oid(table)}"):
-            if index:
-                query(f"create index on {to}{index}")
+        rows, new_rows = (f"(select reltuples from pg_class where oid = {_oid(name)})" for name in (table, to))
+        # Looking one key up costs about as much as reading fifty rows.
+        found = f"select distinct {method} from pg_index where indrelid = {_oid(table)} and {rows} > 50 * {new_rows}"
+        for index in (indexes := [index for (index,) in query(found) if index]):
+            query(f"create index on {to}{index}")
+        return bool(indexes)
 
     def comparable(self, column: str) -> str:
         # json and some other types have no equality.

@@ -59,15 +59,15 @@ class AsPublished:
         matched = f" left join {self._node.table.sql} as {_OLD} on {self._match()}" if joins else ""
         return f"select {', '.join(values)} from {staged} as {_NEW}{matched}"
 
-    def all_rows(self, staged: str, in_window: str) -> str:
+    def all_rows(self, staged: str, in_window: str, is_indexed: bool = False) -> str:
         """With the old rows that they do not replace. A strategy without a key replaces those `in_window`."""
         names, keys = ", ".join(column.sql for column in self._columns.values()), self._node.strategy.keys
         old = ", ".join(
             f"{self._value(_OLD, self._old, name)} as {column.sql}" for name, column in self._columns.items()
         )
-        # Postgres looks keys up through a union only if its sides have no filter. Where the new rows' indexes cannot
-        # serve that, it would read them again for each key, so a filter keeps it to one pass.
-        fence = "" if self.adds_rows_as_they_are else " where 1 = 1"
+        # Postgres looks keys up through a union only if its sides have no filter. Unless the new rows are few and
+        # indexed, that takes far longer than one pass, to which a filter keeps it.
+        fence = "" if is_indexed else " where 1 = 1"
         both = (
             f"select {old}, true as metadag_is_old from {self._node.table.sql} as {_OLD}{fence} union all "
             f"select {names}, false from ({self.new_rows(staged)}) as new_rows"

@@ -99,9 +99,10 @@ class Staged:
         self._outside = ALL_DAYS - Spans([window]) if window and not is_cut else NO_DAYS
         if window and is_cut:
             self._keep_only(Spans([window]))
-        if self._merged and self._merged.adds_rows_as_they_are and not only_new:
-            session.dialect.copy_indexes(session.query, node.table.sql, self._new.table.sql)
-        session.dialect.analyze(session.query, self._new.table.sql)
+        dialect, staged = session.dialect, self._new.table.sql
+        dialect.analyze(session.query, staged)
+        may_look_up = self._merged is not None and self._merged.adds_rows_as_they_are and not only_new
+        self._is_indexed = may_look_up and dialect.copy_indexes(session.query, node.table.sql, staged)
 
     def _within(self, days: Spans, with_outside: bool) -> str:
         if not self._node.incrementality:
@@ -125,7 +126,7 @@ class Staged:
         node, session, tables, staged = self._node, self._session, Tables(self._session), self._new.table.sql
         new = shown = self._merged.new_rows(staged) if self._merged else f"select * from {staged}"
         if self._merged and not self._only_new:
-            shown = self._merged.all_rows(staged, tables.column(node, node.date_column).within(days))
+            shown = self._merged.all_rows(staged, tables.column(node, node.date_column).within(days), self._is_indexed)
         self._drop_view()
         session.query(f"create view {self._view.table.sql} as {shown}")
         if node.incrementality:
