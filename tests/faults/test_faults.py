@@ -21,6 +21,7 @@ from support.faults import (
     strike,
     trap,
     until,
+    watched_lab,
 )
 from support.lab import Lab, ref
 
@@ -54,10 +55,7 @@ class Bench:
 @pytest.fixture(scope="module")
 def bench(postgres, tmp_path_factory):
     """watched source -> a (replace_window, tested) -> stored (table) -> viewed (view) -> b (merge)"""
-    server = Database(postgres, "postgres")
-    server.run("create database faults")
-    lab = Lab(tmp_path_factory.mktemp("faults"), Database(postgres, "faults"))
-    lab.source(config={"meta": {"incrementality": {"loaded_at_column": "loaded_at"}}})
+    lab, server = watched_lab(postgres, tmp_path_factory, "faults")
     not_null = {"not_null": {"config": {"where": "(select trap.pass('analytics.a testing'))"}}}
     lab.batched("a", days_max=2, columns={"amount": [not_null]}, config=hooks("a"))
     lab.model("stored", f"select * from {ref('a')}", **hooks("stored"))

@@ -5,9 +5,20 @@ import random
 
 import pytest
 
-from support.database import Database
-from support.faults import LEDGER_TRAP, TRAP, Background, Tasks, fault_of, hooks, polling, strike, trap, until
-from support.lab import RAW, Lab
+from support.faults import (
+    LEDGER_TRAP,
+    TRAP,
+    Background,
+    Tasks,
+    fault_of,
+    hooks,
+    polling,
+    strike,
+    trap,
+    until,
+    watched_lab,
+)
+from support.lab import RAW
 from support.publishing import ASIDE, beside
 
 SEEDS = range(int(os.environ.get("METADAG_FAULTS", "5")))
@@ -24,10 +35,7 @@ PER_DAY = "select extract(day from date)::int, count(*), count(amount) from anal
 @pytest.fixture(scope="module")
 def published(postgres, tmp_path_factory):
     """Two batched models and a table of one watched source, each with two days."""
-    server = Database(postgres, "postgres")
-    server.run("create database publishing")
-    lab = Lab(tmp_path_factory.mktemp("publishing"), Database(postgres, "publishing"))
-    lab.source(config={"meta": {"incrementality": {"loaded_at_column": "loaded_at"}}})
+    lab, server = watched_lab(postgres, tmp_path_factory, "publishing")
 
     def tests(model):
         return {"amount": [{"not_null": {"config": {"where": f"(select trap.pass('analytics.{model} testing'))"}}}]}

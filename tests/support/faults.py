@@ -15,6 +15,8 @@ from metadag.execution.execute import execute
 from metadag.execution.run import open_run
 from metadag.planning.request import Request, read_conf
 from support import steps
+from support.database import Database
+from support.lab import Lab
 
 FORK = multiprocessing.get_context("fork")
 PATIENCE = 300
@@ -50,6 +52,15 @@ CUTS = {
 }
 RIVALS = {"a routine run": {}, "a run with dates": {"start_date": "2024-01-01"}}
 WAITERS = "select count(*) from pg_locks where not granted"
+
+
+def watched_lab(postgres, folders, name):
+    """A lab with a watched source in a new database of that name, and a way to the server beside it."""
+    server = Database(postgres, "postgres")
+    server.run(f"create database {name}")
+    lab = Lab(folders.mktemp(name), Database(postgres, name))
+    lab.source(config={"meta": {"incrementality": {"loaded_at_column": "loaded_at"}}})
+    return lab, server
 
 
 def hooks(model):

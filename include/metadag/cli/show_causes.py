@@ -50,10 +50,9 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
     if cause["state"] != "failed":
         return [] if cause["note"] else [f"It waits only for a run: {run}"]
     node = next(node for node in project.nodes.values() if node.name == cause["model"])
-    select = f"source:{node.name}" if node.resource == "source" else node.name
     first, last = cause["first"], cause["last"]
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
-    accept = shlex.join(["metadag", "accept", *flags, "-s", select, *dates, "--test", cause["test"], "--reason"])
+    accept = shlex.join(["metadag", "accept", *flags, "-s", node.selector, *dates, "--test", cause["test"], "--reason"])
     older = (
         ""
         if first or cause["withheld"] or not project.shown_origins(node)

@@ -7,7 +7,7 @@ from datetime import UTC
 from itertools import compress
 from typing import Any
 
-from metadag.execution.calendar_causes import Finding, Load, could_not_run, explain
+from metadag.execution.calendar_causes import Finding, Load, explain
 from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, Calendar, Spans
@@ -78,11 +78,13 @@ def _cause(state: ProjectState, node: Node, finding: Finding, days: Spans, runna
         "explains": _walls(project.calendar(node), days),
         "id": cause.node.id,
         "model": cause.node.name,
-        "selector": _selector(cause.node),
+        "selector": cause.node.selector,
         "days": _walls(calendar, cause.days),
         "dates": None if cause.days == ALL_DAYS else list(calendar.first_and_last(span)),
         "part": finding.part,
-        "state": "broken" if test and cause.state == "untested" and could_not_run(state, test) else cause.state,
+        "state": "broken"
+        if test and cause.state == "untested" and assertions.could_not_run(state, test)
+        else cause.state,
         "test": test and {"id": test.id, "name": test.name, "label": project.label(test)},
         "rows": sum(counts(state, cause).values()) or None,
         "note": state.history(cause.node).refusal,
@@ -97,13 +99,9 @@ def _mending_selectors(state: ProjectState, node: Node, subjects: list[Node], ha
     project, selectors = state.project, []
     for subject in subjects:
         from_above = has_failed and any(other.is_built for other in project.ancestors(subject))
-        selectors.append(f"{'+' if from_above else ''}{_selector(subject)}+")
+        selectors.append(f"{'+' if from_above else ''}{subject.selector}+")
     is_below = not {node, *project.ancestors(node)}.isdisjoint(subjects)
-    return selectors if is_below else [*selectors, f"{_selector(node)}+"]
-
-
-def _selector(node: Node) -> str:
-    return f"source:{node.name}" if node.resource == "source" else node.name
+    return selectors if is_below else [*selectors, f"{node.selector}+"]
 
 
 def _walls(calendar: Calendar, days: Spans) -> list[list[int]] | None:

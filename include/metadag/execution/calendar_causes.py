@@ -70,18 +70,15 @@ def explain(state: ProjectState, statuses: Mapping[Node, list[Range]], load: Loa
     return state, explained
 
 
-def could_not_run(state: ProjectState, test: Assertion) -> bool:
-    """Whether the test ended in an error when it was last tried."""
-    return test.id in state.history(state.project.subjects(test)[0]).broken
-
-
 def _is_bad(state: ProjectState, test: Assertion) -> bool:
     last = assertions.standing(state, test)
-    return bool(last and last.is_failure) or bool(withheld.failures(state, test)) or could_not_run(state, test)
+    return (
+        bool(last and last.is_failure) or bool(withheld.failures(state, test)) or assertions.could_not_run(state, test)
+    )
 
 
 def _troubled(state: ProjectState, node: Node, ranges: list[Range]) -> Spans:
-    is_broken = any(could_not_run(state, test) for test in state.project.tests_of(node))
+    is_broken = any(assertions.could_not_run(state, test) for test in state.project.tests_of(node))
     states = ("failed", "untested") if is_broken else ("failed",)
     return Spans(days.span for days in ranges if days.state in states) | _held(ranges)
 

@@ -8,7 +8,7 @@ from metadag.errors import InputError, WarehouseError
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import scope, withheld
+from metadag.planning import assertions, scope, withheld
 from metadag.planning.causes import Cause, counts, first_causes, held_behind, on_days
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
@@ -52,10 +52,9 @@ def _place(project: Project, node: Node, days: Spans) -> dict[str, Any]:
 
 
 def _note(state: ProjectState, cause: Cause) -> str | None:
-    history = state.history(cause.node)
-    if cause.test and cause.test.id in history.broken:
+    if cause.test and assertions.could_not_run(state, cause.test):
         return "the test could not run when it was last tried, and its task's log has the error"
-    return history.refusal
+    return state.history(cause.node).refusal
 
 
 def _failure(run: Run, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:

@@ -29,6 +29,11 @@ def accepted(state: ProjectState, test: Assertion) -> list[tuple[Acceptance, Spa
     return [(one, Spans([one.days]) if one.days else ALL_DAYS) for one in covering]
 
 
+def could_not_run(state: ProjectState, test: Assertion) -> bool:
+    """Whether the test ended in an error when it was last tried."""
+    return test.id in state.history(state.project.subjects(test)[0]).broken
+
+
 def applies(state: ProjectState, test: Assertion) -> bool:
     """Whether this run runs the test and waits on it.
 
@@ -69,7 +74,7 @@ def _is_redefined(test: Assertion, last: Verdict) -> bool:
 def untested(state: ProjectState, test: Assertion) -> Spans:
     """The days that the test has yet to see: those written since it last ran, or all if any may have changed."""
     subjects, last = state.project.subjects(test), verdict(state, test)
-    is_broken = test.id in state.history(subjects[0]).broken
+    is_broken = could_not_run(state, test)
     if last is None or _is_redefined(test, last) or is_broken:
         # Nothing will ever run the tests of a relation that is built elsewhere, so they cannot be waited for.
         if not is_broken and not any(node.is_built and not state.history(node).outside for node in subjects):

@@ -1,5 +1,6 @@
 """Which tests can fail on some days alone, and whom such a failure holds."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from metadag.project.graph import Project
@@ -52,19 +53,19 @@ def can_be_pinned(project: Project, test: Assertion) -> bool:
 def below_pinned_tests(project: Project) -> frozenset[str]:
     """The nodes of which such a failure, however far up, may hold some days."""
     pinned = {test for test in project.tests.values() if can_be_pinned(project, test)}
-    found: set[str] = set()
-    for node in project.nodes.values():
-        if not (found.isdisjoint(node.parents) and pinned.isdisjoint(project.tests_above(node))):
-            found.add(node.id)
-    return frozenset(found)
+    return _with_descendants(project, lambda node: not pinned.isdisjoint(project.tests_above(node)))
 
 
 @lru_cache(maxsize=1)
 def from_tests_aside(project: Project) -> frozenset[str]:
     """The nodes that are tested before publishing, and those below them."""
+    return _with_descendants(project, project.tests_aside)
+
+
+def _with_descendants(project: Project, is_chosen: Callable[[Node], object]) -> frozenset[str]:
     found: set[str] = set()
     for node in project.nodes.values():
-        if project.tests_aside(node) or not found.isdisjoint(node.parents):
+        if not found.isdisjoint(node.parents) or is_chosen(node):
             found.add(node.id)
     return frozenset(found)
 

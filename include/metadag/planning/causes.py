@@ -41,7 +41,7 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
                 its_days = Spans.between(MIN_TIME, its_days.end)
             unbuilt, held = _unbuilt(state, other, its_days), _held(state, other, its_days)
             found += _withheld(state, other, its_days if other is node else Spans.union(c.days for c in unbuilt))
-            is_broken = any(test.id in state.history(other).broken for test in project.tests_aside(other))
+            is_broken = any(assertions.could_not_run(state, test) for test in project.tests_aside(other))
             explained = ALL_DAYS if is_broken else held | withheld.days(state, other)
             if is_broken and any(cause.days for cause in unbuilt):
                 found += [cause for test in project.tests_aside(other) for cause in _of_test(state, test, its_days)]
@@ -115,7 +115,7 @@ def _of_test(state: ProjectState, test: Assertion, days: Spans) -> Iterator[Caus
             yield Cause(subject, pinned, "failed", test)
         if last.whole:
             yield Cause(subject, ALL_DAYS, "failed", test)
-    elif test in state.project.tests_aside(subject) and test.id in state.history(subject).broken:
+    elif test in state.project.tests_aside(subject) and assertions.could_not_run(state, test):
         yield Cause(subject, ALL_DAYS, "untested", test)
     elif state.exists(subject):
         untested = assertions.untested(state, test) & days

@@ -32,11 +32,9 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     # A batched day far from the failure is free. One that waits for an upstream which is itself blocked is not.
     exposed = Spans.union(hold.days for hold in waits) if node.role is Role.BATCHED else days
     direct = [_blocked(state, node, test, _failed_for(state, node, test)) for test in _gates(state, node)]
-    inherited = (
-        [replace(hold, days=hold.days & exposed) for hold in _inherited_failures(state, node)] if exposed else []
-    )
-    if exposed and node.role is Role.BATCHED:
-        inherited += [replace(hold, days=hold.days & exposed) for hold in _behind_withheld(state, node)]
+    above = [*_inherited_failures(state, node)] if exposed else []
+    above += _behind_withheld(state, node) if exposed and node.role is Role.BATCHED else ()
+    inherited = [replace(hold, days=hold.days & exposed) for hold in above]
     # A view copies no rows, and its readers are held on the failed days themselves.
     failures = [hold for hold in (*direct, *inherited) if not (node.is_live and hold.test)]
     return _first_causes(iter([*sorted(failures, key=lambda hold: bool(hold.test)), *waits]), days)

@@ -93,6 +93,11 @@ class Node:
         return self.id.partition(".")[2].partition(".")[0]
 
     @property
+    def selector(self) -> str:
+        """What selects it in dbt."""
+        return f"source:{self.name}" if self.resource == "source" else self.name
+
+    @property
     def is_origin(self) -> bool:
         """Whether writes to its days are recorded."""
         return self.role is Role.BATCHED or self.watch is not None
