@@ -138,9 +138,14 @@ def is_blank(typed: object) -> bool:
     return typed is None or (isinstance(typed, str) and not typed.strip())
 
 
+def one_line(typed: object) -> str:
+    """As one line of printable text."""
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in str(typed or "")).split())
+
+
 def read_reason(typed: object) -> str:
     """Why a failure is accepted, as one line of printable text."""
-    reason = " ".join("".join(letter if letter.isprintable() else " " for letter in str(typed or "")).split())
+    reason = one_line(typed)
     if not any(map(str.isalnum, reason)):
         raise ValueError('Say why the failure may flow on, as in "The vendor resends this day in March"')
     if len(reason) > _LONGEST_REASON:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from support import publishing
+from support import history, publishing
 from support.days import days
 from support.lab import RAW, SHIM, ref
 from support.outcomes import failures, named
@@ -101,3 +101,12 @@ def test_only_passing_days_are_published(lake, strategy):
 
 def test_a_table_is_published_whole_or_not_at_all(lake):
     publishing.a_table_is_published_whole_or_not_at_all(lake)
+
+
+@pytest.mark.parametrize("strategy", history.GUARDED)
+def test_the_old_rows_of_a_shrunk_day_survive(lake, strategy):
+    history.the_old_rows_survive(lake, strategy)
+
+
+def test_days_wait_and_expire(lake):
+    history.days_wait_and_expire(lake)

@@ -21,7 +21,7 @@ def tasks(project, selected, do, shuffle=list):
         jobs = shuffle(plans.get(step.node, [])) if step.action is Action.BATCH else [None] * is_wanted
         if graph.is_stopped(step, stopped):
             stopped[step] = None
-            yield {**ended, "state": "upstream_failed"}
+            yield {**ended, "state": "skipped" if step.action is Action.ALERT else "upstream_failed"}
             continue
         if not jobs:
             yield {**ended, "state": "skipped" if step.action is Action.BATCH else "success"}

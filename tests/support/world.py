@@ -18,7 +18,7 @@ from metadag.periods import ALL_DAYS, NO_DAYS, Spans
 from metadag.planning.batches import Batch
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
-from metadag.project.meta import Incrementality, Testing, Watch
+from metadag.project.meta import Incrementality, SourceDays, Testing
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role
 from metadag.warehouse.runner import Outcome
 from support import steps
@@ -40,7 +40,7 @@ def node(name, role, parents=(), **fields):
 
 
 def watched():
-    return node("watched", Role.SOURCE, watch=Watch(loaded_at_column="at"))
+    return node("watched", Role.SOURCE, source_days=SourceDays(loaded_at_column="at"))
 
 
 def batched(name, parents, **incrementality):
@@ -269,7 +269,7 @@ class World:
         except InputError:
             found = []
         self.crash_rate = rate
-        spans = {(test.id, one.days or ALL_DAYS.items[0]) for test, one in found}
+        spans = {(one.test, one.days or ALL_DAYS.items[0]) for _, one in found}
         self.accepted = self.accepted - spans if revoke else self.accepted | spans
         return bool(found)
 
@@ -320,6 +320,12 @@ class Staged:
     def test(self, days, tests, now, unstored):
         windows = {test: days if is_narrowed else None for test, is_narrowed in tests.items()}
         return self.world.test(windows, now, unstored, {self.node.id: within(self.rows, days)}), days
+
+    def count_rows(self, days):
+        return {row.start: 1 for row in within(self.rows, days)}
+
+    def keep_only(self, days):
+        self.rows = within(self.rows, days)
 
     def withhold(self, days, left):
         kept = within(self.world.kept.get(self.node.id, ()), ALL_DAYS - days)

@@ -6,7 +6,7 @@ from typing import Any
 from metadag.airflow.operators import StepOperator
 from metadag.airflow.task_context import open_task
 from metadag.errors import MetadagError
-from metadag.execution import explaining
+from metadag.execution import alerts, explaining
 from metadag.periods import ALL_DAYS
 
 log = logging.getLogger("metadag")
@@ -18,7 +18,7 @@ def failure_causes(context: Any) -> list[dict[str, Any]]:
     Empty for a task that is not metadag's, or if the warehouse cannot be asked.
     """
     task = context["task"]
-    if not isinstance(task, StepOperator) or not task.spec.step.node:
+    if not isinstance(task, StepOperator) or not (task.spec.step.node or task.spec.plans):
         return []
     stock = task.make_stock(context)
     # Compiling a test's query is no run of dbt that the user would want to hear of.
@@ -26,7 +26,9 @@ def failure_causes(context: Any) -> list[dict[str, Any]]:
     try:
         with open_task(task.spec, stock, context, even_unselected=True) as run:
             assert run
-            return list(explaining.why(run, run.project.nodes[task.spec.step.node], ALL_DAYS, 0)["causes"])
+            nodes = [run.project.nodes[own]] if (own := task.spec.step.node) else list(alerts.alerts(run))
+            found = [cause for node in nodes for cause in explaining.why(run, node, ALL_DAYS, 0)["causes"]]
+            return [cause for at, cause in enumerate(found) if cause not in found[:at]]
     except MetadagError as error:
         log.warning("The causes of the failure are not known. %s", error)
         return []

@@ -15,7 +15,11 @@ log = logging.getLogger("metadag")
 
 _FARTHEST_ZONES = (timezone(timedelta(hours=-12)), timezone(timedelta(hours=14)))
 _SECTIONS = {"Days to build (none: whatever is due)": ("date", "start_date", "end_date", "days_max")}
-_TYPES = {"full_refresh": ("boolean", "string"), "select": ("string", "array"), "accept": ("object",)}
+_TYPES = {
+    **dict.fromkeys(("full_refresh", "reopen", "expire", "retest"), ("boolean", "string")),
+    "select": ("string", "array"),
+    "accept": ("object",),
+}
 
 
 def trigger_form() -> dict[str, Param]:

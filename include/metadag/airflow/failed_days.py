@@ -55,6 +55,11 @@ def noted(ti: Any) -> set[str]:
     return {node for id, state in _states(ti, None).items() for node in _tested_by(ti, id, state)}
 
 
+def has_any_succeeded(ti: Any, ids: Collection[str]) -> bool:
+    """Of these tasks of the run."""
+    return "success" in _states(ti, sorted(ids)).values()
+
+
 def _states(ti: Any, ids: list[str] | None) -> dict[str, str | None]:
     return dict(ti.get_task_states(ti.dag_id, task_ids=ids, run_ids=[ti.run_id]).get(ti.run_id, {}))
 

@@ -96,11 +96,11 @@ class Layout:
         """Adds the tasks and edges to the DAG, and fills `tasks`, `handles` and `recipes`."""
         for step in self.graph.before:
             task = self.tasks[step] = self._task(step)
-            if step.action is not Action.WAIT:
+            if step.action not in (Action.WAIT, Action.ALERT):
                 self.handles.setdefault(id := step.test or step.node or "", self._groups.get(id, task))
         for step, before in self.graph.before.items():
             # Airflow itself ties a mapped task to its plan.
-            if step.action not in (Action.BATCH, Action.FOREIGN):
+            if step.action not in (Action.BATCH, Action.FOREIGN, Action.ALERT):
                 self._follow(step, before)
         self._end_with_failed_days()
 
@@ -126,6 +126,8 @@ class Layout:
 
     def _task(self, step: Step) -> Any:
         name = task_name(self.graph, step)
+        if step.action is Action.ALERT:
+            return self._alert(step, name)
         if step.test or not step.node:
             spec = TaskSpec(self._scope, step, announces=self.render.emit_datasets and bool(step.node))
             return self._make(Recipe(operators.MetaTestOperator, self.listed[step.test or ""], spec), name, self.group)
@@ -167,6 +169,17 @@ class Layout:
             return self._make(Recipe(operators.MetaFreshnessOperator, offer.node, spec, is_grouped), name, group)
         recipe = Recipe(_BUILDERS[node.resource], offer.node, spec, is_grouped, {}, node.maturity, most_active=1)
         return self._make(recipe, name, group)
+
+    def _alert(self, step: Step, name: str) -> Any:
+        """As a teardown it runs after any failure, and the user's tasks after a task group do not wait for it."""
+        before = self.graph.before[step]
+        plans = [self.tasks[other].task_id for other in before if other.action is Action.PLAN]
+        spec = TaskSpec(self._scope, step, plans=frozenset(plans))
+        node = cosmos_private.without_meta(self.recipes[plans[0]].node)
+        task = self._make(Recipe(operators.MetaAlertOperator, node, spec), name, self.group)
+        for other in before:
+            airflow_private.connect(self.tasks[other], task)
+        return task.as_teardown(on_failure_fail_dagrun=True)
 
     def _make(self, recipe: Recipe, name: str, group: Any, tests: Iterable[DbtNode] = ()) -> Any:
         # A sensor only waits for its node, whose own rule belongs to the DAG that builds it.

@@ -234,6 +234,21 @@ class MetaAnnounceOperator(StepOperator):
                         log.warning("The days of %s are left for its next event. %s", node.name, error)
 
 
+class MetaAlertOperator(StepOperator):
+    """Fails the run for days that are shrunk or late. It starts once all plans and batches before it have ended."""
+
+    stands_for = "DbtTestLocalOperator"
+    ui_color, ui_fgcolor = "#E6F1F2", "#000"
+
+    def execute(self, context: Any) -> None:
+        if not failed_days.has_any_succeeded(context["ti"], self.spec.plans):
+            raise AirflowSkipException("No model has been planned.")
+        self.work(context)
+
+    def perform(self, run: Run, context: Any) -> None:
+        execute(run, self.spec.step)
+
+
 class MetaFreshnessOperator(StepOperator):
     """Checks a source's freshness, as `dbt source freshness` does."""
 

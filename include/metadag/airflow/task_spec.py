@@ -31,6 +31,8 @@ class TaskSpec:
     """For a task that waits on a node of another DAG: that DAG's cron string, if it has one."""
     start: Start | None = None
     """For a task that goes on past failed days."""
+    plans: frozenset[str] = frozenset()
+    """For the task that alerts: the ids of the plan tasks before it."""
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     """Cosmos's operator arguments. A mapped task would serialize their repr, which differs between parses."""
 

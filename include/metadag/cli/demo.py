@@ -10,7 +10,7 @@ from pathlib import Path
 from dbt.cli.main import dbtRunner
 
 import metadag
-from metadag.cli import options, running, show
+from metadag.cli import options, running, show, show_status
 from metadag.errors import InputError, WarehouseError
 from metadag.execution import reports
 from metadag.execution.run import open_run
@@ -66,7 +66,7 @@ def run_demo(use_duckdb: bool, verbose: bool) -> int:
         if ended.has_failed:
             return 1
         with open_session(settings) as session:
-            show.status(reports.status(open_run(session, options.request(_CONF), session.project.nodes)))
+            show_status.status(reports.status(open_run(session, options.request(_CONF), session.project.nodes)))
             rows = show.table("Relation", "Rows")
             for node in session.project.nodes.values():
                 rows.add_row(node.name, f"{session.query(f'select count(*) from {node.table.sql}')[0][0]:,}")

@@ -80,7 +80,7 @@ def accept(
     target: o.Target = None,
     vars: o.Vars = None,
 ) -> None:
-    """Let a model's present test failures flow on, each up to its present number of failing rows."""
+    """Let a model's present test failures flow on, keep a shrunk day's old rows, or release a day that is not ready."""
     from metadag.cli import show_causes
     from metadag.execution import accepting
 
@@ -94,4 +94,4 @@ def accept(
             found = accepting.revoke(run, node, days, test)
         else:
             found = accepting.accept(run, node, days, test, getpass.getuser(), reason)
-        show_causes.acceptances([accepting.describe(run.project, node, *one) for one in found], revoke)
+        show_causes.acceptances([accepting.describe(run.project, *one) for one in found], revoke)

@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import date as calendar_date
@@ -48,6 +49,9 @@ def run(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    reopen: o.Reopen = False,
+    expire: o.Expire = False,
+    retest: Annotated[bool, typer.Option("--retest", help="Build nothing; test the given days, or all.")] = False,
     threads: Annotated[int | None, typer.Option(min=1, max=256, help="Tasks at once. Default: the profile's.")] = None,
     verbose: Verbose = False,
     as_json: o.Json = False,
@@ -64,7 +68,7 @@ def run(
     if as_json:
         print(json.dumps({"tasks": list(map(asdict, ended.tasks)), "left_out": list(map(asdict, ended.left_out))}))
     else:
-        show.tasks(ended.selected_tasks, ended.left_out)
+        show.tasks(ended.selected_tasks, ended.left_out, ended.notes)
     raise typer.Exit(int(ended.has_failed))
 
 
@@ -82,18 +86,21 @@ def plan(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    reopen: o.Reopen = False,
+    expire: o.Expire = False,
     as_json: o.Json = False,
 ) -> None:
     """Show which days a run would build, and why. Writes nothing."""
     request = o.request(_conf(locals()))
     from metadag.cli import show
-    from metadag.execution import reports
+    from metadag.execution import closed_days, reports
     from metadag.execution.run import open_run
     from metadag.execution.selection import left_out
 
     with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
         opened = open_run(session, request, session.project.nodes)
-        report, unmet = reports.plan(opened), left_out(session, request, opened.selected)
+        unmet = [*left_out(session, request, opened.selected), *closed_days.left_out(opened)]
+        report = reports.plan(opened)
     if as_json:
         print(json.dumps({**report, "left_out": [asdict(part) for part in unmet]}))
     else:
@@ -109,11 +116,15 @@ def status(
     vars: o.Vars = None,
     as_of: o.AsOf = None,
     html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the calendar as a web page.")] = None,
+    fail_on: Annotated[
+        list[str] | None, typer.Option(metavar="WORDS", help="Exit 1 on these states or flags, as in failed,late.")
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Show the state of each day of each model. Writes nothing to the warehouse."""
     request = o.request(_conf(locals()))
-    from metadag.cli import show
+    unwanted = o.states_or_flags(fail_on or [])
+    from metadag.cli import show, show_status
     from metadag.execution import reports
     from metadag.execution.run import open_run
     from metadag.execution.selection import left_out
@@ -131,7 +142,10 @@ def status(
                 f"Cannot write {html}: {error.strerror}. Give --html a file in a writable folder."
             ) from None
         print(f"Wrote the calendar to {html}.", file=sys.stderr)
-    print(json.dumps(report)) if as_json else show.status(report)
+    print(json.dumps(report)) if as_json else show_status.status(report)
+    if found := unwanted & reports.found_in(report):
+        print(f"metadag: there are days that are {', '.join(sorted(found))}.", file=sys.stderr)
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -147,18 +161,24 @@ def check(
     """Find mistakes in the project's meta. Needs no database."""
     from metadag.cli import show
     from metadag.execution.selection import selectors_left_out
-    from metadag.project import rules
+    from metadag.project import day_rules, rules
+    from metadag.project.graph import Project
     from metadag.project.manifest import load_manifest, read_project
+    from metadag.project.problems import Problem
+
+    def all_problems(project: Project) -> list[Problem]:
+        too_early = day_rules.closed_in_the_future(project.nodes.values(), int(time.time()))
+        return [*project.problems, *too_early, *rules.overdue(project, calendar_date.today())]
 
     if manifest and select:
         raise InputError("--select needs the project, so it cannot go with --manifest. Use --project-dir.")
     if manifest:
         project = read_project(load_manifest(manifest))
-        problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
+        problems = all_problems(project)
     else:
         with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
             project = session.project
-            problems = [*project.problems, *rules.overdue(project, calendar_date.today())]
+            problems = all_problems(project)
             if select:
                 selectors = " ".join(" ".join(select).split())
                 selected = session.select(selectors) & project.nodes.keys()
@@ -195,7 +215,7 @@ def _one_flag_per_selector(arguments: list[str]) -> Iterator[str]:
     for before, argument in pairwise(["", *arguments]):
         if argument.startswith("-"):
             flag = argument
-        elif flag in ("-s", "--select") and before != flag:
+        elif flag in ("-s", "--select", "--fail-on") and before != flag:
             yield flag
         yield argument
 

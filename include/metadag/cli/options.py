@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from typer import Option
 
 from metadag.errors import InputError
+from metadag.user_input import near_miss
 
 if TYPE_CHECKING:
     from metadag.planning.request import Request
@@ -35,6 +36,8 @@ DaysMax = Annotated[str | None, Option(metavar="N", help="With --start-date: how
 BatchDays = Annotated[str | None, Option(metavar="N", help="Days in one batch, instead of each model's days_max.")]
 AsOf = Annotated[str | None, Option(metavar="DAY", help="Take this as today.")]
 FullRefresh = Annotated[bool, Option("--full-refresh", help="Recreate the tables and rebuild their history.")]
+Reopen = Annotated[bool, Option("--reopen", help="Let this run write closed days.")]
+Expire = Annotated[bool, Option("--expire", help="Let this run delete more than 31 days that are past keep_days.")]
 
 
 def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None) -> "Settings":
@@ -80,6 +83,18 @@ def request(conf: dict[str, Any]) -> "Request":
         return Request(f"metadag_run/{uuid.uuid4()}", now, now, read_conf(conf))
     except InputError as error:
         # The message names conf keys, and here they were typed as flags.
-        keys = r"\b(start_date|end_date|days_max|batch_days|as_of|full_refresh|^date)\b"
+        keys = r"\b(start_date|end_date|days_max|batch_days|as_of|full_refresh|reopen|expire|retest|^date)\b"
         message = str(error).removeprefix("Bad conf. ")
         raise InputError(re.sub(keys, lambda key: f"--{key[0].replace('_', '-')}", message)) from None
+
+
+def states_or_flags(typed: list[str]) -> set[str]:
+    """The words of `--fail-on`, which commas or spaces may part."""
+    from metadag.planning.status import FLAGS, STATES
+
+    words, known = set(re.findall(r"[^,\s]+", ",".join(typed).lower().replace("-", "_"))), (*STATES, *FLAGS)
+    if unknown := sorted(words - set(known)) or ([""] if typed and not words else []):
+        near = near_miss(unknown[0], known)
+        mend = f"Did you mean {near}?" if near else f"Choose among {', '.join(known)}."
+        raise InputError(f"--fail-on: {unknown[0]!r} is no state or flag. {mend}")
+    return words

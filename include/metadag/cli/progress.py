@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -70,7 +70,7 @@ class Watcher(logging.Handler):
         elif self._verbose:
             self._console.print(record.getMessage(), style="dim", soft_wrap=True)
 
-    def warn_of(self, left_out: list[LeftOut]) -> None:
+    def warn_of(self, left_out: Sequence[LeftOut]) -> None:
         """Says once what the tasks will each log."""
         self._said.update(line for part in left_out for line in describe([part]))
         for line in describe(left_out):
@@ -98,6 +98,10 @@ class Watcher(logging.Handler):
             return self.warn(str(result.error))
         if result.error:
             doing += " failed"
+        elif result.written:
+            doing += f": {sum(one.rows for one in result.written):,} row(s)"
+        elif job.step.action is Action.ALERT:
+            return None
         elif job.step.action is Action.PLAN:
             count = self._planned[job.step.node] = len(result.batches)
             doing = f"plan: {count} batch(es)" if count else "plan: nothing to build"

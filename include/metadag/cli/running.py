@@ -2,16 +2,21 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from metadag.cli import options, show
 from metadag.cli.progress import Watcher
+from metadag.execution.run import Written
 from metadag.execution.selection import LeftOut, left_out, selection
 from metadag.local.runner import LocalRunner, TaskEnd
+from metadag.periods import Spans
 from metadag.planning.steps import StepGraph, is_selected
 from metadag.planning.task_ids import task_ids
+from metadag.project.graph import Project
 from metadag.warehouse.session import Settings
 
 _ONE_AT_A_TIME = (
@@ -27,6 +32,8 @@ class Ended(NamedTuple):
     left_out: list[LeftOut]
     unselected: frozenset[str]
     """The ids of the tasks that `--select` leaves with nothing to do."""
+    notes: Sequence[str] = ()
+    """Which days came out empty, or with fewer rows than before."""
 
     @property
     def selected_tasks(self) -> list[TaskEnd]:
@@ -62,11 +69,23 @@ def run(
                     threads = 1
                 with watcher.watching():
                     runner = LocalRunner(session, request, selected, threads or session.target["threads"], watcher)
-                    return Ended(runner.run(), unmet, unselected)
+                    tasks = runner.run()
+                    return Ended(tasks, [*unmet, *runner.left_out], unselected, _notes(project, runner.written))
             from metadag.cli.in_airflow import Deployment
 
             deployment = Deployment(session, request, selected)
         return Ended(deployment.run(conf, watcher, verbose), unmet, unselected)
+
+
+def _notes(project: Project, written: list[Written]) -> list[str]:
+    lines = []
+    for what, days_of in (("Came out empty", attrgetter("empty")), ("Fewer rows than before", attrgetter("shrank"))):
+        days: dict[str, Spans] = defaultdict(Spans)
+        for one in filter(days_of, written):
+            days[one.node] |= days_of(one)
+        places = [f"{node.name} {node.batching.calendar.describe(days[node.id], 3)}" for node in project.in_order(days)]
+        lines += [f"{what}: {show.some(places, '; ')}."] if places else []
+    return lines
 
 
 @contextmanager

@@ -35,11 +35,13 @@ def table(*headings: str) -> Table:
     return made
 
 
-def _styled(word: str) -> Text:
+def styled(word: str) -> Text:
+    """A state, flag or level in its colour."""
     return Text(word, _STYLES.get(word, "yellow"))
 
 
-def _label(days: dict[str, Any]) -> str:
+def label(days: dict[str, Any]) -> str:
+    """A report's range of days."""
     return str(days["first"]) if days["first"] == days["last"] else f"{days['first']}..{days['last']}"
 
 
@@ -60,54 +62,37 @@ def left_out(parts: Iterable[LeftOut], file: TextIO | None = None) -> None:
 def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
     """Prints the batches and held days of `reports.plan`."""
     rows = table("Model", "Days", "Reason", "Why")
+    dropped = {drop["model"] for drop in report["drops"]}
     for model in report["models"]:
+        for days in model["expires"]:
+            rows.add_row(
+                model["model"], label(days), styled("expires"), "older than keep_days, so its rows are deleted"
+            )
         for batch in model["batches"]:
-            rows.add_row(model["model"], _label(batch), _styled(batch["reason"]), REASONS[batch["reason"]])
+            why = "the full refresh drops its table" if model["model"] in dropped else REASONS[batch["reason"]]
+            rows.add_row(model["model"], label(batch), styled(batch["reason"]), why)
         for held in model["held"]:
-            rows.add_row(model["model"], _label(held), _styled(held["state"]), held["cause"])
+            rows.add_row(model["model"], label(held), styled(held["state"]), held["cause"])
     if rows.row_count:
         print_table(rows)
+    for drop in report["drops"]:
+        days = "" if drop["passed_days"] is None else f", and {drop['passed_days']:,} passed day(s) with it"
+        console().print(f"The full refresh drops {drop['relation']}{days}.", style="yellow", soft_wrap=True)
     left_out(unmet)
     counts = [len(model["batches"]) for model in report["models"] if model["batches"]]
     console().print(f"{sum(counts)} batch(es) of {len(counts)} model(s) to build." if counts else "No batch to build.")
 
 
-def status(report: dict[str, Any]) -> None:
-    """Prints `reports.status`: a strip for each model, and the days that need attention."""
-    _days(report)
-    for failure in report["other_failures"]:
-        console().print(_styled("failed") + f": the test {failure['label']} of {failure['model']}.", soft_wrap=True)
-
-
-def _days(report: dict[str, Any]) -> None:
-    out = console()
-    if not any(model["ranges"] for model in report["models"]):
-        out.print("No model has a day that is due.")
-        return
-    for line in strips.draw(report["models"], out.width):
-        out.print(line, soft_wrap=True)
-    rows = table("Model", "Days", "State", "Notes")
-    for model in report["models"]:
-        for days in model["ranges"]:
-            if days["state"] != "passed" or {"code_changed", "accepted", "withheld"} & set(days["flags"]):
-                notes = ": ".join(filter(None, [", ".join(days["flags"]), days["cause"]]))
-                rows.add_row(model["model"], _label(days), _styled(days["state"]), notes)
-    if rows.row_count:
-        print_table(rows)
-    else:
-        out.print("\nEvery due day has passed.")
-
-
 def problems(project: Project, found: list[Problem]) -> None:
     """Prints what `metadag check` found."""
     for problem in found:
-        console().print(_styled(problem.level) + f": {problem}", soft_wrap=True)
+        console().print(styled(problem.level) + f": {problem}", soft_wrap=True)
     levels = Counter(problem.level for problem in found)
     batched = sum(bool(node.incrementality) for node in project.nodes.values())
     console().print(f"{batched} batched model(s), {levels['error']} error(s), {levels['warning']} warning(s).")
 
 
-def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
+def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut], notes: Iterable[str] = ()) -> None:
     """Prints the summary of a run, with each cause of failure once."""
     out, states = console(), Counter(task.state for task in finished)
     by_cause: dict[str, list[str]] = {}
@@ -121,6 +106,8 @@ def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
     if behind := [task.task for task in finished if task.state == "upstream_failed"]:
         out.print(Text("Not run, behind a failure: ", "yellow") + some(behind), soft_wrap=True)
     left_out(unmet)
+    for note in notes:
+        out.print(note, style="yellow", soft_wrap=True)
     batches = sum(bool(task.batch) and task.state == "success" for task in finished)
     out.print(
         f"{states['success']} task(s) succeeded, {batches} of them batches. {states['failed']} failed.",
@@ -129,7 +116,7 @@ def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut]) -> None:
     )
 
 
-def some(names: list[str]) -> str:
+def some(names: list[str], between: str = ", ") -> str:
     """The first few, and how many more there are."""
     more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return between.join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -7,7 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from metadag.cli.show import console, print_table, some, table
+from metadag.ledger.events import SHRUNK, UNREADY
 from metadag.project.graph import Project
+
+_WORDS = {"shrunk": "shrunk", "unready": "not ready", "paused": "paused"}
 
 
 def _place(days: dict[str, Any]) -> str:
@@ -17,14 +20,19 @@ def _place(days: dict[str, Any]) -> str:
 def causes(report: dict[str, Any], model: str, project: Project, flags: list[str]) -> None:
     """Prints each cause of `explaining.why`, what it holds, and the commands, with `flags`, that end it."""
     out = console()
-    if not report["causes"]:
+    for note in report["notes"]:
+        out.print(Text(f"{_place(note)} is {note['flag']}", "bold yellow") + f": {note['note']}.", soft_wrap=True)
+    if not report["causes"] and report["notes"]:
+        out.print("No other cause stands behind that.")
+    elif not report["causes"]:
         out.print(f"Nothing that is due of {model} is failed, missing, stale or untested.", soft_wrap=True)
     for cause in report["causes"]:
         test = f": {cause['test']}" if cause["test"] else ""
         rows = f", {cause['failing_rows']:,} failing row(s)" if cause["failing_rows"] else ""
         note = f" ({cause['note']})" if cause["note"] else ""
         style = "bold red" if cause["state"] == "failed" else "bold yellow"
-        out.print(Text(f"{_place(cause)} is {cause['state']}", style) + f"{test}{rows}{note}", soft_wrap=True)
+        word = next((_WORDS[flag] for flag in cause["flags"] if flag in _WORDS), cause["state"])
+        out.print(Text(f"{_place(cause)} is {word}", style) + f"{test}{rows}{note}", soft_wrap=True)
         if cause["sample"]:
             sample = table(*cause["sample"][0])
             for row in cause["sample"]:
@@ -47,12 +55,26 @@ def _printable(text: str) -> str:
 
 def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[str]:
     run = shlex.join(["metadag", "run", *flags])
-    if cause["state"] != "failed":
-        return [] if cause["note"] else [f"It waits only for a run: {run}"]
     node = next(node for node in project.nodes.values() if node.name == cause["model"])
     first, last = cause["first"], cause["last"]
     dates = [] if not first else ["--date", first] if first == last else ["--start-date", first, "--end-date", last]
-    accept = shlex.join(["metadag", "accept", *flags, "-s", node.selector, *dates, "--test", cause["test"], "--reason"])
+    name = cause["test"] or (SHRUNK if "shrunk" in cause["flags"] else UNREADY)
+    accept = shlex.join(["metadag", "accept", *flags, "-s", node.selector, *dates, "--test", name, "--reason"])
+    rebuild = shlex.join(["metadag", "run", *flags, "-s", f"{'+' * bool(cause['test'])}{node.selector}+", *dates])
+    match cause["flags"]:
+        case ["paused"]:
+            return [f"Remove meta.paused in {node.file}, and the next run fills its days."]
+        case ["unready"]:
+            return ["Each run looks again.", f'If it will never be complete: {accept} "..."']
+        case ["shrunk"]:
+            return [f'To keep the old rows: {accept} "..."', f"To take the new ones: {rebuild}"]
+        case ["closed"]:
+            return [
+                f"Delete its bad rows, or mend the data and then: {rebuild} --reopen",
+                f'Or let it flow on: {accept} "..."',
+            ]
+    if cause["state"] != "failed":
+        return [] if cause["note"] else [f"It waits only for a run: {run}"]
     older = (
         ""
         if first or cause["withheld"] or not project.shown_origins(node)

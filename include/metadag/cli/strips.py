@@ -16,6 +16,8 @@ LOOKS = {
     "missing": ("·", "dim"),
     "passed": ("■", "green"),
     "empty": ("o", "green"),
+    "closed": ("□", "green"),
+    "expired": ("-", "dim"),
 }
 """The gravest comes first. Each has a sign of its own, so that colour is never needed."""
 
@@ -51,7 +53,7 @@ def _day(label: str) -> int:
 
 def _look(days: dict[str, Any]) -> str:
     state: str = days["state"]
-    flags = {"failed": (), "passed": ("empty",)}.get(state, ("blocked", "waiting"))
+    flags = {"failed": (), "passed": ("expired", "empty", "closed")}.get(state, ("blocked", "waiting"))
     return next((flag for flag in flags if flag in days["flags"]), state)
 
 

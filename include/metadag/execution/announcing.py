@@ -15,7 +15,7 @@ def announce(run: Run, node: Node, is_retry: bool = False) -> Spans | None:
         state = run.state(node, *scope.tested_with(run.project, [node]))
         history, request = state.history(node), run.request
         tests = [test for test in run.project.tests_of(node) if assertions.applies(state, test)]
-        if not node.is_built or any(assertions.untested(state, test) for test in tests):
+        if not node.is_built or run.project.pause_of(node) or any(assertions.untested(state, test) for test in tests):
             return None
         last, shown, told = history.announcement, state.shown(node), history.announced_saw
         days = Spans(last.get("failed", ()))

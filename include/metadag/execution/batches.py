@@ -7,10 +7,10 @@ from metadag.execution import publishing, views
 from metadag.execution.gating import catch_up, raise_if_held
 from metadag.execution.other_days import OtherDays, StartOver
 from metadag.execution.reconcile import reconcile, require_inputs
-from metadag.execution.run import Run
-from metadag.ledger.events import Began, Lost
-from metadag.periods import Spans
-from metadag.planning import corrections, planner, scope
+from metadag.execution.run import Run, Written
+from metadag.ledger.events import Began, BuiltBatch, Event, Lost
+from metadag.periods import NO_DAYS, Spans
+from metadag.planning import corrections, planner, scope, shrinking
 from metadag.planning.batches import Batch, Progress, is_in_order, next_days
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -56,11 +56,12 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
         if not (free := days - Spans.union(hold.days for hold in holds)):
             return bool(days)
         window, history = free.items[0], state.history(node)
-        if progress.jointly and (history.recreate or state.is_ordered(node)):
+        guarded = NO_DAYS if run.is_unbuilt(node) else shrinking.guarded(state, node, Spans([window]))
+        if progress.jointly and (history.recreate or state.is_ordered(node) or guarded):
             raise StartOver
 
-        # With `testing.before_publish`, build the window aside, and go on with the days that pass.
-        with publishing.tested_first(run, node, window, _recreates(state, node)) as cleared:
+        # With `testing.before_publish` or old rows to lose, build the window aside, and go on with the good days.
+        with publishing.checked_first(run, node, window, _recreates(state, node), guarded) as cleared:
             progress.finished |= cleared.withheld
             staged = cleared.staged
             write = partial(staged.publish_days, cleared.days) if staged else partial(run.backend.dbt.build_batch, node)
@@ -78,12 +79,25 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
                 counts = run.backend.tables.count_rows(node, built.days | others.finish())
                 units = planner.counted_units(calendar, counts)
                 own = [unit for unit in units if span[0] <= unit[0] < span[1]]
-                run.record(node, [built.but(rows=own), *others.outcome(units)])
-                log.info("Built %s %s: %s rows.", node.name, calendar.label(span), f"{sum(n for *_, n in own):,}")
+                _record_built(run, state, node, built.but(rows=own), others.outcome(units))
                 others.explain(own)
                 progress.finished |= built.days
                 state = _state(run, node, batch)
         return bool(next_days(state, node, progress))
+
+
+def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, others: list[Event]) -> None:
+    """And says how many rows the days have, and which are empty or have fewer than before."""
+    describe, rows = node.batching.calendar.describe, sum(count for *_, count in built.rows)
+    empty = built.days - Spans(unit[:2] for unit in built.rows)
+    fewer = shrinking.lost_rows(state, node, built.days, built.rows)
+    far_fewer = shrinking.lost_rows(state, node, fewer, built.rows, min(node.batching.max_shrink, 0.5))
+    run.record(node, [built.but(shrank=far_fewer) if far_fewer else built, *others])
+    run.written.append(Written(node.id, rows, empty, fewer))
+    notes = [
+        f" {what}: {describe(days)}." for what, days in (("Empty", empty), ("Fewer rows than before", fewer)) if days
+    ]
+    log.info("Built %s %s: %s rows.%s", node.name, describe(built.days), f"{rows:,}", "".join(notes))
 
 
 def _recreates(state: ProjectState, node: Node) -> bool:

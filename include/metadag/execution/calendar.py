@@ -11,8 +11,8 @@ from metadag.execution.calendar_causes import Finding, Load, explain
 from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, Calendar, Spans
-from metadag.planning import assertions, status, withheld
-from metadag.planning.causes import counts
+from metadag.planning import assertions, status
+from metadag.planning.causes import counts, is_closed, note
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
@@ -49,10 +49,8 @@ def snapshot(state: ProjectState, node: Node, ranges: list[status.Range] | None 
             for days in (status.status(state, node) if ranges is None else ranges)
         ],
         "accepted": [
-            {"days": _walls(calendar, days), "test": state.project.label(test)}
-            | one.model_dump(include={"by", "at", "reason", "rows"})
-            for test in state.project.tests_of(node)
-            for one, days in (*assertions.accepted(state, test), *withheld.accepted(state, test))
+            {"days": _walls(calendar, days), "test": name} | one.model_dump(include={"by", "at", "reason", "rows"})
+            for name, _, one, days in status.acceptances(state, node)
         ],
         "builds": _builds(calendar, state.history(node)),
     }
@@ -87,9 +85,10 @@ def _cause(state: ProjectState, node: Node, finding: Finding, days: Spans, runna
         else cause.state,
         "test": test and {"id": test.id, "name": test.name, "label": project.label(test)},
         "rows": sum(counts(state, cause).values()) or None,
-        "note": state.history(cause.node).refusal,
+        "note": note(state, cause),
+        "kind": "closed" if is_closed(state, cause) else cause.kind,
         "holds": [[other.name, _walls(project.calendar(other), its)] for other, its in holds.items()],
-        "mend": _mending_selectors(state, node, subjects, cause.state == "failed"),
+        "mend": _mending_selectors(state, node, subjects, bool(test) and cause.state == "failed"),
         "elsewhere": cause.node.id not in runnable,
     }
 

@@ -58,7 +58,7 @@ def explain(state: ProjectState, statuses: Mapping[Node, list[Range]], load: Loa
         # Following each node upstream would be slow, and the findings so far mostly leave nothing to follow.
         if rest := days - Spans.union(_reach(state, one, node, statuses[node]) for one in findings):
             known = {one.cause for one in findings}
-            found = (cause for cause in first_causes(state, node, rest) if cause.state != "failed")
+            found = (cause for cause in first_causes(state, node, rest) if cause.state != "failed" or cause.kind)
             findings += [find(one) for cause in found for one in _parts(state, cause) if one not in known]
         reached = [days & _reach(state, one, node, statuses[node]) for one in findings]
         # Such as the days of an ordered model that wait for an earlier one of its own.
@@ -107,6 +107,8 @@ def _parts(state: ProjectState, cause: Cause) -> Iterator[Cause]:
 def _reach(state: ProjectState, finding: Finding, node: Node, ranges: list[Range]) -> Spans:
     """The node's days that are held behind the cause, or that are the cause."""
     cause = finding.cause
+    if cause.kind and cause.node is node:
+        return cause.days & Spans(days.span for days in ranges if cause.kind in days.flags)
     if cause.test not in state.project.tests_of(node):
         return finding.holds[node] & _held(ranges) if node in finding.holds else NO_DAYS
     own = Spans(days.span for days in ranges if days.state == cause.state)

@@ -3,7 +3,7 @@
 import logging
 
 from metadag.errors import DaysFailed, GateError
-from metadag.execution import accepting, batches, gating, plans, testing, unbatched, views
+from metadag.execution import accepting, alerts, batches, closed_days, gating, plans, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
 from metadag.ledger.events import Reported
 from metadag.planning.batches import Batch
@@ -14,6 +14,8 @@ log = logging.getLogger("metadag")
 
 def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
     """Does the step, or for Action.BATCH one batch of it. Returns the batches of a plan."""
+    if step.node and step.action in (Action.PLAN, Action.BUILD):
+        closed_days.check_before(run, run.project.nodes[step.node])
     accepting.accept_by_conf(run)
     try:
         return _after_missing_steps(run, step, batch)
@@ -45,6 +47,8 @@ def _after_missing_steps(run: Run, step: Step, batch: Batch | None) -> list[Batc
 
 def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
     run.forget()
+    if step.action is Action.ALERT:
+        alerts.raise_alerts(run)
     if step.node and step.action is not Action.TEST:
         node = run.project.nodes[step.node]
         match step.action:
@@ -62,6 +66,6 @@ def _perform(run: Run, step: Step, batch: Batch | None) -> list[Batch]:
                 raise NotImplementedError(step)
     if tests := tests_run_by(run.project, step, run.tests_apart):
         testing.run_tests(run, tests)
-    if step.node and reports_blocked_days(run.project, step):
+    if step.node and reports_blocked_days(run.project, step) and not run.request.conf.retest:
         gating.report_blocked_days(run, run.project.nodes[step.node])
     return []

@@ -8,8 +8,8 @@ from metadag.errors import InputError, WarehouseError
 from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, scope, withheld
-from metadag.planning.causes import Cause, counts, first_causes, held_behind, on_days
+from metadag.planning import assertions, scope, status, withheld
+from metadag.planning.causes import Cause, counts, first_causes, held_behind, is_closed, note, on_days
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node
@@ -23,7 +23,7 @@ def why(run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
     above += scope.tested_with(project, above)
     related = {other.id for top in above for other in (top, *project.descendants(top, lambda _: True))}
     state, reports = Preview(replace(run, selected=frozenset(related))).state(), []
-    if node.incrementality and not days & state.due(node) and days != ALL_DAYS:
+    if node.incrementality and not days & (state.due(node) | state.built(node)) and days != ALL_DAYS:
         due = node.batching.calendar.describe(state.due(node)) or "none yet"
         raise InputError(f"That day of {node.name} is not due. Choose among those that are ({due}).")
     for found in first_causes(state, node, days):
@@ -39,11 +39,12 @@ def why(run: Run, node: Node, days: Spans, most_rows: int) -> dict[str, Any]:
                 "withheld": [_place(project, cause.node, Spans([span])) for span in cause.withheld],
                 "withheld_in": None,
                 "note": _note(state, cause),
+                "flags": _flags(state, cause),
             }
             if cause.test and cause.state == "failed":
                 report |= _failure(run, state, cause, cause.test, most_rows)
             reports.append(report)
-    return {"causes": reports}
+    return {"causes": reports, "notes": _notes(state, node, days)}
 
 
 def _place(project: Project, node: Node, days: Spans) -> dict[str, Any]:
@@ -54,7 +55,23 @@ def _place(project: Project, node: Node, days: Spans) -> dict[str, Any]:
 def _note(state: ProjectState, cause: Cause) -> str | None:
     if cause.test and assertions.could_not_run(state, cause.test):
         return "the test could not run when it was last tried, and its task's log has the error"
-    return state.history(cause.node).refusal
+    return note(state, cause)
+
+
+def _flags(state: ProjectState, cause: Cause) -> list[str]:
+    return [cause.kind] if cause.kind else ["closed"] if is_closed(state, cause) else []
+
+
+def _notes(state: ProjectState, node: Node, days: Spans) -> list[dict[str, Any]]:
+    """Why days of the node itself are late, closed or expired."""
+    ranges = status.status(state, node) if node.incrementality else []
+    flags = {flag: Spans(its.span for its in ranges if flag in its.flags) & days for flag in status.FLAGS}
+    found = status.notes(state, node, flags) if ranges else ()
+    return [
+        _place(state.project, node, Spans([span])) | {"flag": flag, "note": text}
+        for flag, text, its in found
+        for span in its
+    ]
 
 
 def _failure(run: Run, state: ProjectState, cause: Cause, test: Assertion, most_rows: int) -> dict[str, Any]:

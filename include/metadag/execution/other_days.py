@@ -3,10 +3,11 @@
 import logging
 from collections import Counter
 
+from metadag.errors import InputError
 from metadag.execution.run import Run
 from metadag.ledger.events import Changed, Described, Event, Lost
 from metadag.periods import NO_DAYS, Span, Spans
-from metadag.planning import changes
+from metadag.planning import changes, closing
 from metadag.planning.changes import Change, Search
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -25,6 +26,7 @@ class OtherDays:
         self._run, self._node, self._window, self._jointly = run, node, window, jointly
         self._traits = state.history(node).traits
         self._is_ordered = state.is_ordered(node)
+        self._final, self._unwritable = closing.final(state, node), closing.unwritable(state, node)
         self._filled = NO_DAYS
         self._given: Counter[int] | None = None
         self.built = NO_DAYS if recreate else state.built(node)
@@ -44,7 +46,14 @@ class OtherDays:
             raise StartOver
         self._check_order(change)
         changed = change.days - Spans([window])
-        overwritten = changes.overwritten(node, window, change, self.reach) & self.built
+        if final := changed & self._final:
+            describe = node.batching.calendar.describe
+            raise InputError(
+                f"{node.name} ({node.file}): nothing was written for {describe(Spans([window]))}, because that would "
+                f"change rows of {describe(final)}, which closed_before or close_after_days has closed. Have its SQL "
+                f"leave those rows alone, add {node.date_column} to its unique_key, or run once with --reopen."
+            )
+        overwritten = (changes.overwritten(node, window, change, self.reach) & self.built) - self._unwritable
         if self._jointly and (changed or overwritten):
             raise StartOver
         if new := (changed | overwritten) - self.changed - self.overwritten:

@@ -4,7 +4,7 @@ import logging
 import math
 
 from metadag.errors import InputError, WarehouseError
-from metadag.execution import publishing, selection, sources, views
+from metadag.execution import closed_days, expiring, publishing, selection, sources, views
 from metadag.execution.batches import build
 from metadag.execution.gating import catch_up, describe, failing_now, raise_if_held
 from metadag.execution.links import link_readers
@@ -12,7 +12,7 @@ from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
-from metadag.planning import assertions, corrections, planner, scope
+from metadag.planning import assertions, closing, corrections, gate, planner, scope
 from metadag.planning.batches import Batch, is_in_order
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -23,7 +23,7 @@ _MOST_FIRST_TRIES = 3
 
 REASONS = {
     "missing": "never built, or its build did not finish",
-    "failed": "a test failed on it, or on a view or table that reads it",
+    "failed": "it has shrunk, or a test failed on it or on a view or table that reads it",
     "stale": "what it read has been written again",
     "requested": "this run asks for it",
     "incomplete": "it was not over when it was built",
@@ -34,12 +34,18 @@ REASONS = {
 
 def plan(run: Run, node: Node) -> list[Batch]:
     """The batches that the model needs now, spread over at most the run's `most_tasks`."""
+    if paused := run.project.pause_of(node):
+        log.warning("%s is waiting: %s.", node.name, gate.describe_pause(node, paused))
+        return []
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
         reconcile(run, node)
         run.record(
             node, [*corrections.full_refresh(run.state(node), node), *corrections.description(node, run.stored(node))]
         )
+        run.record(node, closing.record(run.state(node), node))
+        sources.check_readiness(run, node)
+        expiring.expire(run, node)
         if node.testing.before_publish:
             publishing.tidy(run, node, ALL_DAYS)
         state = run.state_for_gate(node, also=scope.below(run.project, node))
@@ -98,8 +104,14 @@ def _build_first_alone(run: Run, node: Node, batches: list[Batch]) -> None:
 
 def _explain(state: ProjectState, planned: planner.Plan) -> None:
     node, calendar = planned.node, planned.node.batching.calendar
-    for line in selection.describe(selection.days_left_out(state.project, state.request, [node.id])):
+    left_out = selection.days_left_out(state.project, state.request, [node.id])
+    for line in selection.describe([*left_out, *closed_days.days_left_out(state, node)]):
         log.warning("%s", line)
+    unbuilt = state.missing(node) & state.due(node) & closing.unwritable(state, node)
+    for cause, days in closing.by_cause(state, node).items() if state.request.routine else ():
+        if days & unbuilt:
+            log.warning("%s %s is missing and closed, since %s.", node.name, calendar.describe(days & unbuilt), cause)
+            unbuilt -= days
     due = calendar.describe(state.due(node)) or "no day yet"
     log.info("%s: due are %s. %d batch(es) to build.", node.name, due, len(planned.batches))
     for reason, days in planned.reasons.items():

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 
-from metadag.execution.reconcile import corrections_for
+from metadag.execution.reconcile import corrections_for, recovered
 from metadag.execution.run import Run
-from metadag.ledger.events import BuiltNode, Event, Loaded, Stamp, Tested
+from metadag.execution.sources import in_question
+from metadag.ledger.events import BuiltNode, Checked, Event, Expired, Loaded, Stamp, Tested
 from metadag.periods import Spans
-from metadag.planning import assertions, corrections, gate, planner, scope
+from metadag.planning import assertions, closing, corrections, expiry, gate, planner, scope
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
@@ -27,13 +28,18 @@ class Preview:
             for id in test.parents
         ]
         below = [other for node in selected if node.role is Role.BATCHED for other in scope.below(project, node)]
-        asked = run.around(*selected, *tested)
+        readers = [other for node in selected if node.keep_days for other in scope.with_readers(project, node)]
+        asked = run.around(*selected, *tested, *readers)
         run.backend.tables.kinds([node for node in asked if node.is_built])
         self._histories = run.histories(asked, [*run.around(*project.ancestors_of(selected)), *below])
         self._own: set[str] = set()
         for node in asked:
             if not self._histories[node.id].refusal:
                 self._reconcile(node)
+        for source in (node for node in asked if node.ready_when):
+            self._check_readiness(source)
+        self.expiring: dict[Node, Spans] = {}
+        """After `plans`, the days that the run would delete."""
 
     def state(self) -> ProjectState:
         """As the ledger would stand after what has been supposed so far."""
@@ -45,9 +51,19 @@ class Preview:
             record = run.stored(node)
             self._histories[node.id] = replace(record, outside=history.outside and node.id not in run.selected)
             self._suppose(node, corrections_for(run, self.state(), node, record))
-        elif node.watch and history.look:
+            self._suppose(node, recovered(run, self.state(), node))
+            if node.id in run.selected:
+                self._suppose(node, closing.record(self.state(), node))
+        elif node.is_watched and history.look:
             look, days = run.backend.tables.scan_source(node, history.look, run.request.clock)
             self._suppose(node, [Loaded(days=days, look=look)])
+
+    def _check_readiness(self, source: Node) -> None:
+        run = self._run
+        readers = [reader for reader in run.project.batched_readers(source) if reader.id in run.selected]
+        if days := in_question(self.state(), source, readers):
+            unready = run.backend.tables.unready_days(source, days) & days
+            self._suppose(source, [Checked(days=days, unready=unready, clears=0)])
 
     def _suppose(self, node: Node, events: Iterable[Event]) -> None:
         request = self._run.request
@@ -84,6 +100,9 @@ class Preview:
         self._suppose(node, corrections.links(self.state(), node))
         self._suppose(node, corrections.full_refresh(self.state(), node))
         self._suppose(node, corrections.description(node, self._histories[node.id]))
+        self._suppose(node, closing.record(self.state(), node))
+        self.expiring[node] = expiry.plan(self.state(), node).days
+        self._suppose(node, [Expired(days=self.expiring[node])] if self.expiring[node] else [])
         plan = planner.plan(self.state(), node)
         for batch in plan.batches:
             rows = [(*unit, 1) for unit in node.batching.calendar.units(Spans([batch]))]

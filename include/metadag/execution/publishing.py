@@ -1,4 +1,4 @@
-"""`testing.before_publish`: testing a model's new rows aside, so that only the days that pass are written."""
+"""Building new rows aside, so that only days are written that pass `testing.before_publish` and have not shrunk."""
 
 import logging
 import re
@@ -10,9 +10,9 @@ from metadag.errors import GateError, WarehouseError
 from metadag.execution import pinning, views
 from metadag.execution.backend import StagedRows
 from metadag.execution.run import Run
-from metadag.ledger.events import Tested, Verdict, Withheld, WithheldFailure
+from metadag.ledger.events import Shrunk, Tested, Verdict, Withheld, WithheldFailure
 from metadag.periods import ALL_DAYS, NO_DAYS, Span, Spans
-from metadag.planning import assertions, by_day, withheld
+from metadag.planning import assertions, by_day, closing, corrections, shrinking, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node
 from metadag.warehouse.runner import Outcome
@@ -26,19 +26,22 @@ class Cleared:
 
     days: Spans
     staged: StagedRows | None = None
-    """Where the rows are. None if they are not tested first, and the model's SQL has yet to run."""
+    """Where the rows are. None if they are not built aside, and the model's SQL has yet to run."""
     withheld: Spans = NO_DAYS
+    """The days that have failed or shrunk."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     """How the tests ended on the table as it will be."""
 
 
 @contextmanager
-def tested_first(run: Run, node: Node, window: Span | None, recreate: bool) -> Iterator[Cleared]:
+def checked_first(
+    run: Run, node: Node, window: Span | None, recreate: bool, guarded: Spans = NO_DAYS
+) -> Iterator[Cleared]:
     """Gives the days that the block is to write. The caller holds the node's lock, and has asked the gate."""
     days, had_withheld = Spans([window]) if window else ALL_DAYS, bool(run.stored(node).withheld)
     tests = [test for test in run.project.tests_aside(node) if test.id not in run.request.ignored_tests]
     cleared = Cleared(days)
-    if not tests:
+    if not tests and not guarded:
         yield cleared
         if had_withheld:
             tidy(run, node, days)
@@ -52,7 +55,10 @@ def tested_first(run: Run, node: Node, window: Span | None, recreate: bool) -> I
     try:
         only_new = all(by_day.is_row_by_row(run.project, test) for test in tests)
         cleared.staged = run.backend.staging.stage(node, window, recreate, only_new)
-        _withhold_failing_days(run, state, node, tests, cleared)
+        if guarded:
+            _keep_shrunk_days(run, state, node, guarded, cleared)
+        if tests:
+            _withhold_failing_days(run, state, node, tests, cleared)
         yield cleared
         if cleared.days:
             _record_passes(run, node, tests, cleared.outcomes, clean)
@@ -71,6 +77,29 @@ def tidy(run: Run, node: Node, days: Spans = NO_DAYS) -> None:
 
 def _state(run: Run, node: Node) -> ProjectState:
     return run.state(node, *run.project.read_aside(node))
+
+
+def _keep_shrunk_days(run: Run, state: ProjectState, node: Node, guarded: Spans, cleared: Cleared) -> None:
+    """Takes the days that would lose too many rows out of `cleared`."""
+    assert cleared.staged
+    old = run.backend.tables.count_rows(node, guarded)
+    if not (found := shrinking.shrunk_days(state, node, old, cleared.staged.count_rows(guarded))):
+        return
+    days = left_out = shrinking.days_of(found)
+    if state.is_ordered(node):
+        # Its later days were computed from the rows that are not written, so they are built again.
+        days, left_out = Spans(days.items[:1]), onwards(days)
+        found = [one for one in found if Spans([one.day]) & days]
+    unrecorded = {one.day[0]: old[one.day[0]] for one in found if Spans([one.day]) - state.built(node)}
+    run.record(node, [*corrections.as_they_are(node, unrecorded), Shrunk(days=found, saw=state.visible(node))])
+    log.info(
+        "%s %s has shrunk: %s.",
+        node.name,
+        node.batching.calendar.describe(days),
+        shrinking.describe(state, node, found),
+    )
+    cleared.withheld, cleared.days = days, cleared.days - left_out
+    cleared.staged.keep_only(cleared.days)
 
 
 def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: list[Assertion], cleared: Cleared) -> None:
@@ -98,7 +127,7 @@ def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: lis
         cleared.withheld |= (failed := Spans.union(one.days for one in found))
         # The later days of an ordered model were computed from the withheld rows.
         is_ordered = node.incrementality and state.is_ordered(node)
-        cleared.days -= onwards(cleared.withheld) if is_ordered else cleared.withheld
+        cleared.days -= onwards(failed) if is_ordered else failed
         staged.withhold(failed, cleared.days)
     if failures:
         run.record(node, [Withheld(failures=failures)])
@@ -126,9 +155,15 @@ def describe(state: ProjectState, test: Assertion, failures: list[WithheldFailur
     days = f" of {calendar.describe(Spans.union(one.days for one in failures))}" if node.incrementality else ""
     # Each batch counts a failure of no day anew.
     rows = sum(one.rows for one in failures if one.failed) or max(one.rows for one in failures)
+    is_closed = Spans.union(one.days for one in failures) & closing.closed(state, node)
+    again = (
+        "Closed days are tried again only with --reopen."
+        if is_closed
+        else "Mend the data: the next routine run tries again."
+    )
     text = (
         f"The test {state.project.label(test)} failed on {node.name} {where}: {rows:,} failing row(s). The new "
-        f"rows{days} are withheld, and readers keep what they had. Mend the data: the next routine run tries again. "
+        f"rows{days} are withheld, and readers keep what they had. {again} "
         f"`metadag why -s {node.name}` shows the rows."
     )
     if node.incrementality and not failed:
@@ -153,5 +188,6 @@ def _record_passes(
         adds_up = node.testing.days_max and last and len(test.parents) == 1 and last.compiled == outcome.compiled
         if outcome.status == "pass" and len(run.project.subjects(test)) == 1 and (saw_all or adds_up):
             passed = assertions.judge(state, test)
+            passed = passed.but(unseen=NO_DAYS) if saw_all and passed.unseen else passed
             verdicts[test.id] = passed.but(compiled=outcome.compiled, passed_aside_in=run.request.run)
     run.record(node, [Tested(verdicts=verdicts)] if verdicts else [])

@@ -29,6 +29,7 @@ def reconcile(run: Run, node: Node) -> None:
             cause = "was dropped or cut back outside metadag"
             log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
     run.record(node, events)
+    run.record(node, recovered(run, run.state(node), node))
     run.record(node, corrections.links(run.state(node), node))
 
 
@@ -41,6 +42,14 @@ def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) 
     # A full refresh discards every recorded day, and the old table may lack the new date column.
     is_refreshed = node.id in run.selected and corrections.is_refreshing(run.request, node, stored)
     return [] if is_refreshed else run.discrepancies(node, stored)
+
+
+def recovered(run: Run, state: ProjectState, node: Node) -> list[Event]:
+    """The events that take up the rows of closed days whose record was left unfinished, or which were restored."""
+    days = corrections.stranded(state, node)
+    if not days or run.is_unbuilt(node):
+        return []
+    return list(corrections.as_they_are(node, run.backend.tables.count_rows(node, days)))
 
 
 def require_inputs(run: Run, node: Node) -> None:

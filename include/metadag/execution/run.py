@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from metadag.errors import InputError
 from metadag.execution.backend import Backend, connect
@@ -29,6 +30,16 @@ class FirstDo(Exception):
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
+
+
+class Written(NamedTuple):
+    """What a batch has left in some days."""
+
+    node: str
+    rows: int
+    empty: Spans
+    shrank: Spans
+    """The days that have fewer rows than before."""
 
 
 def _as_it_is(run: "Run", step: Step) -> AbstractContextManager["Run"]:
@@ -60,6 +71,7 @@ class Run:
     """The tests that warned, with what they said."""
     failed_tests: set[str] = field(default_factory=set)
     """The ids of the tests that this task has recorded as failed, or as unable to run."""
+    written: list[Written] = field(default_factory=list)
     _unrecorded: dict[str, History] = field(default_factory=dict, init=False)
     _scopes: dict[tuple[Node, ...], list[Node]] = field(default_factory=dict, init=False)
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from metadag.errors import InputError
 from metadag.periods import MAX_TIME, MIN_TIME, NO_DAYS, Calendar, Spans
+from metadag.planning import gate
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
+from metadag.project import day_rules
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import raise_errors
@@ -56,7 +58,9 @@ def check_request(state: ProjectState, selected: Iterable[Node]) -> None:
         calendars = {node.batching.calendar for node in batched} or {Calendar()}
         if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
             raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
-    if request.conf.has_dates and not any(request.conf.days(n.batching.calendar) & state.due(n) for n in batched):
+    raise_errors(day_rules.closed_in_the_future(batched, request.clock))
+    is_to_build = request.conf.has_dates and not request.conf.retest
+    if is_to_build and not any(request.conf.days(n.batching.calendar) & state.due(n) for n in batched):
         ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(state.due(n)) or 'none yet'}" for n in batched[:5])
         mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."
         raise InputError(f"No selected model can build {Calendar().describe(request.conf.days(Calendar()))}. {mend}")
@@ -102,9 +106,9 @@ def _did_you_mean(project: Project, selector: str) -> str:
 def days_left_out(project: Project, request: Request, selected: Iterable[str]) -> Iterator[LeftOut]:
     """The days that a run with dates or a backfill names but a selected batched model cannot build.
 
-    Also those of a model that a full refresh spares.
+    Also those of a model that a full refresh spares. `closed_days` adds those that only the ledger can tell.
     """
-    if request.routine and not request.conf.full_refresh:
+    if request.conf.retest or (request.routine and not request.conf.full_refresh):
         return
     state = _before_any_build(project, request)
     for node in (node for node in project.in_order(selected) if node.role is Role.BATCHED):
@@ -122,6 +126,8 @@ def days_left_out(project: Project, request: Request, selected: Iterable[str]) -
         }
         if request.conf.full_refresh and not node.may_full_refresh:
             causes["not refreshed, because the model's config says full_refresh: false."] = due
+        if paused := project.pause_of(node):
+            causes[f"{gate.describe_pause(node, paused)}."] = due if request.routine else asked & due
         for cause, days in causes.items():
             for span in days:
                 yield LeftOut(cause, None, node.name, *calendar.first_and_last(span))

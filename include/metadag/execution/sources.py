@@ -1,12 +1,14 @@
-"""The watch for late rows."""
+"""Looking at sources: for late rows, and for whether their days are ready."""
 
 import logging
 from collections.abc import Iterable
 
 from metadag.execution.links import link_readers
 from metadag.execution.run import Run
-from metadag.ledger.events import Loaded
-from metadag.planning import corrections
+from metadag.ledger.events import Checked, Loaded
+from metadag.periods import NO_DAYS, Spans
+from metadag.planning import corrections, planner, readiness, scope
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
 log = logging.getLogger("metadag")
@@ -14,7 +16,7 @@ log = logging.getLogger("metadag")
 
 def watch(run: Run, nodes: Iterable[Node]) -> None:
     """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
-    for source in (node for node in nodes if node.watch):
+    for source in (node for node in nodes if node.is_watched):
         with run.locked([f"the watch on {source.key}"]):
             state = run.state(source)
             last = state.history(source).look
@@ -27,3 +29,46 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
         if days:
             link_readers(run, source)
             log.info("%s has new rows for %s.", source.name, run.project.calendar(source).describe(days))
+
+
+def check_readiness(run: Run, node: Node) -> None:
+    """Before the node is built: evaluates its sources' `ready_when` on the days that this run is to build from them.
+
+    The run's first check is for all of a source's readers. A later one adds only days that have been called for since.
+    """
+    project = run.project
+    for source in (source for source in project.sources(node) if source.ready_when):
+        with run.locked([lock_of_readiness(source)]):
+            checked = _checked(run, source)
+            readers = [
+                r for r in project.batched_readers(source) if r.id in run.selected and (not checked or r is node)
+            ]
+            state = run.state(source, *readers, also=[other for r in readers for other in scope.below(project, r)])
+            check_days(run, source, in_question(state, source, readers) - checked)
+
+
+def lock_of_readiness(source: Node) -> str:
+    """The lock to hold while deciding which of the source's days are ready."""
+    return f"the readiness of {source.key}"
+
+
+def _checked(run: Run, source: Node) -> Spans:
+    history = run.stored(source)
+    return history.checked if history.checked_by == (run.request.run, run.request.clears) else NO_DAYS
+
+
+def check_days(run: Run, source: Node, days: Spans) -> None:
+    """Records which of these days are not ready."""
+    if days:
+        unready = run.backend.tables.unready_days(source, days) & days
+        run.record(source, [Checked(days=days, unready=unready, clears=run.request.clears)])
+
+
+def in_question(state: ProjectState, source: Node, readers: Iterable[Node]) -> Spans:
+    """The source's days that these batched readers are about to be built from."""
+    found = []
+    for reader in (reader for reader in readers if not state.project.pause_of(reader)):
+        is_refreshed = corrections.is_refreshing(state.request, reader, state.history(reader))
+        days = state.due(reader) if is_refreshed else planner.wanted(state, reader)
+        found.append(readiness.read_by(state, source, reader, days))
+    return Spans.union(found)

@@ -10,7 +10,7 @@ from metadag.execution import pinning, publishing, sources, views
 from metadag.execution.run import Run
 from metadag.ledger.events import Tested, Verdict
 from metadag.periods import ALL_DAYS, NO_DAYS, Calendar, Spans
-from metadag.planning import assertions, by_day, withheld
+from metadag.planning import assertions, by_day, closing, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Node
@@ -115,6 +115,8 @@ def _record(
         else:
             _warn_if_softened(state, test)
         verdict = verdict if verdict.whole else verdict.but(compiled=outcome.compiled)
+        if verdict.unseen:
+            verdict = verdict.but(unseen=verdict.unseen - (windows[test] or ALL_DAYS))
         events[home] = event.but(verdicts=event.verdicts | {test.id: verdict})
     for home, event in events.items():
         run.record(home, [event])
@@ -170,6 +172,17 @@ def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Span
     where = f"for {state.project.calendar(subjects[0]).describe(days)}" if days else "as a whole"
     text = f"The test {label} failed on {', '.join(subject.name for subject in subjects)} {where}: {found}."
     origins = state.batched_shown(subjects[0])
+    fixed = {origin: days & (closing.closed(state, origin) | (ALL_DAYS - origin.batching.range)) for origin in origins}
+    for origin, its in fixed.items():
+        if its:
+            how = "run with --reopen and that date" if its & origin.batching.range else "delete its bad rows"
+            state_of = "closed" if its & origin.batching.range else "outside its start_date and end_date"
+            text += (
+                f" {origin.batching.calendar.describe(its)} of {origin.name} is {state_of}, so no routine run builds "
+                f"it again: accept the failure, or {how}."
+            )
+    if fixed and all(fixed.values()) and not (days := days - Spans.union(fixed.values())):
+        return text
     if origins and not test.is_freshness:
         again = "those days again" if days else "the newest batch again, and a run with dates any older day"
         text += f" Mend the data: the next routine run builds {again}."

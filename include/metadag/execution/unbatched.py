@@ -11,7 +11,7 @@ from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.ledger.events import Began, BuiltNode
 from metadag.planning import assertions, corrections, gate
-from metadag.project.nodes import Node
+from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
 
@@ -19,10 +19,15 @@ log = logging.getLogger("metadag")
 def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = False) -> None:
     """Builds it if the gate lets it. `if_changed` leaves it alone while its code is as it was."""
     request = run.request
+    if request.conf.retest:
+        return
     if node.resource == "snapshot" and request.historical:
         log.info("%s is a snapshot of the present, so a historical run skips it.", node.name)
         return
     sources.watch(run, run.project.inputs(node))
+    if node.role is Role.STORED:
+        # A day that becomes ready only after this copy was made must not count as ready for the copy's readers.
+        sources.check_readiness(run, node)
     with views.sparing_other_views(run, node), run.writing(node):
         state = run.state_for_gate(node)
         views.require(run, state, run.project.inputs(node))
@@ -43,7 +48,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
-        with publishing.tested_first(run, node, None, full_refresh) as cleared:
+        with publishing.checked_first(run, node, None, full_refresh) as cleared:
             if not cleared.days:
                 return
             run.record(node, [Began(), *corrections.description(node, history)])

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from metadag.execution.run import Run
 from metadag.periods import ALL_DAYS, Spans
-from metadag.planning import assertions, gate, planner, scope, withheld
-from metadag.planning.state import ProjectState
+from metadag.planning import assertions, closing, gate, planner, scope, withheld
+from metadag.planning.state import ProjectState, before
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -17,7 +17,7 @@ def is_over(run: Run, node: Node, horizon: int | None, deadline: int) -> bool:
 
     `horizon` is the today by which the other DAG can be expected to have built its days; None if it has no schedule.
     """
-    if horizon is None or run.request.backfill:
+    if horizon is None or run.request.backfill or run.request.conf.retest or run.project.pause_of(node):
         return True
     state = replace(run, request=replace(run.request, asked_at=horizon)).state(*_asked(run, node))
     if _has_failed(state, node) or not (awaited := _awaited(state, node)):
@@ -53,8 +53,10 @@ def _awaited(state: ProjectState, node: Node) -> str | None:
     origins, shown = state.batched_shown(node), state.shown(node)
     for origin in origins:
         unbuilt = (state.missing(origin) | state.stale(origin)) & _days(state, origin)
-        # The other DAG builds all days but those that are withheld, or behind a failed one.
-        unbuilt -= withheld.days(state, origin)
+        # The other DAG builds all days but those that are withheld, closed, left for later, or behind a failed one.
+        unbuilt -= withheld.days(state, origin) | closing.closed(state, origin)
+        if origin.batching.batches_per_run and (built := state.built(origin)):
+            unbuilt -= before(built.end)
         unbuilt -= Spans.union(hold.days for hold in planner.gate(state, origin, unbuilt) if hold.test)
         if days := unbuilt | (state.written(origin, shown[origin.key]) & _days(state, origin)):
             return f"{node.name} does not have {origin.batching.calendar.describe(days)} yet"

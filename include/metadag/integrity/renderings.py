@@ -38,7 +38,7 @@ def find_renderings(dag: Any) -> list[Rendering]:
     """A Rendering for the DAG if it is a MetaDag, and one for each MetaTaskGroup in it."""
     by_scope: dict[int, list[tuple[Any, TaskSpec]]] = defaultdict(list)
     for task in dag.tasks:
-        if (spec := spec_of(task)) and spec.step.action not in (Action.WAIT, Action.ANNOUNCE):
+        if (spec := spec_of(task)) and spec.step.action not in (Action.WAIT, Action.ANNOUNCE, Action.ALERT):
             by_scope[id(spec.scope)].append((task, spec))
     return [_read(dag, tasks) for tasks in by_scope.values()]
 

@@ -11,8 +11,21 @@ from typing import Any
 from pydantic import Field
 
 from metadag.ledger.days import Condition, Day, DayRecords, numbers, shared_condition
-from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stored, Verdict, WithheldFailure
+from metadag.ledger.events import (
+    Acceptance,
+    Days,
+    Described,
+    Event,
+    Rows,
+    Scan,
+    Seen,
+    ShrunkDay,
+    Stored,
+    Verdict,
+    WithheldFailure,
+)
 from metadag.ledger.history import Build, History
+from metadag.periods import NO_DAYS
 
 _NUMBERS = ("starts", "ends", "writes", "seqs", "times")
 
@@ -52,6 +65,14 @@ class Checkpoint(_StoredHistory):
     withheld: list[WithheldFailure] = Field(default_factory=list)
     reported: dict[str, str] = Field(default_factory=dict)
     accepted_by: list[str] = Field(default_factory=list)
+    shrunk: list[ShrunkDay] = Field(default_factory=list)
+    passed_with: Rows = Field(default_factory=list)
+    shrank: Days = NO_DAYS
+    expired: Days = NO_DAYS
+    unavailable: Days = NO_DAYS
+    unready: Days = NO_DAYS
+    checked: Days = NO_DAYS
+    checked_by: tuple[str, int] = ("", 0)
 
 
 class _Columns(Stored):

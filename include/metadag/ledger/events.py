@@ -55,6 +55,8 @@ class Verdict(Stored):
     """How many fail on no day. None where an earlier release counted nothing."""
     passed_aside_in: str = ""
     """The run in which it passed on new rows before they were published. That run need not repeat it."""
+    unseen: Days | None = None
+    """The adopted days that it has never run on. None where an earlier release kept no record of that."""
 
     @property
     def is_failure(self) -> bool:
@@ -64,6 +66,10 @@ class Verdict(Stored):
     def rows_on(self, days: Spans) -> int:
         """How many rows fail on these days."""
         return sum(rows for start, end, rows in self.failing_rows if Spans.between(start, end) & days)
+
+
+SHRUNK, UNREADY = "max_shrink", "ready_when"
+"""What stands for a test's id where a shrunk day, or one that is not ready, is accepted."""
 
 
 class Acceptance(Stored):
@@ -149,6 +155,10 @@ class BuiltBatch(Event):
     """The days that the lookback has to come back to."""
     recreate: bool = False
     """A full refresh is still to replace the table."""
+    passed_with: Rows = []
+    """How many rows its days had when they last passed: 0 if they never have. It holds until they pass again."""
+    shrank: Days = NO_DAYS
+    """The days that have lost more rows than the guard would let a routine run take."""
 
 
 class BuiltNode(Event):
@@ -184,6 +194,46 @@ class Withheld(Event):
 
     kind = "withheld"
     failures: list[WithheldFailure]
+
+
+class ShrunkDay(Stored):
+    """A day whose new rows were too few to replace its old ones."""
+
+    day: tuple[int, int]
+    had: int
+    got: int
+    run: str
+
+
+class Shrunk(Event):
+    """The guard has kept the old rows of these days. They are not stale for the upstream writes in `saw`."""
+
+    kind = "shrunk"
+    days: list[ShrunkDay]
+    saw: Seen
+
+
+class Expired(Event):
+    """The rows of these days are about to be deleted. That is no write."""
+
+    kind = "expired"
+    days: Days
+
+
+class Unavailable(Event):
+    """These, and no others, are the days that the model lacks and cannot build, since what they read is gone."""
+
+    kind = "unavailable"
+    days: Days
+
+
+class Checked(Event):
+    """A source's `ready_when` was evaluated on these days."""
+
+    kind = "checked"
+    days: Days
+    unready: Days
+    clears: int
 
 
 class Reported(Event):
@@ -267,6 +317,8 @@ class Described(Event):
     """Whether a batch has replaced rows that did not lie in its window."""
     has_rows: bool = False
     """Whether the last build of an unbatched table left any row."""
+    upstream_starts: dict[str, int] = {}
+    """For upstreams whose start_date had already moved when the model's history was begun, where it stood."""
 
 
 class Unknown(Event):
@@ -287,6 +339,7 @@ KINDS: Mapping[str, type[Event]] = {
     for event in (
         *(Began, BuiltNode, Changed, Tested, Withheld, Reported, Accepted),
         *(Adopted, Lost, Linked, Loaded, Announced, Described),
+        *(Shrunk, Expired, Unavailable, Checked),
     )
 }
 _OBJECT = TypeAdapter(dict[str, Any])

@@ -7,8 +7,19 @@ from typing import Any, NamedTuple
 
 from metadag.ledger import events
 from metadag.ledger.days import Day, DayRecords
-from metadag.ledger.events import Acceptance, Described, Event, Scan, Seen, Stamp, Verdict, WithheldFailure
-from metadag.periods import ALL_DAYS, Spans
+from metadag.ledger.events import (
+    Acceptance,
+    Described,
+    Event,
+    Rows,
+    Scan,
+    Seen,
+    ShrunkDay,
+    Stamp,
+    Verdict,
+    WithheldFailure,
+)
+from metadag.periods import ALL_DAYS, NO_DAYS, Spans
 
 
 class Build(NamedTuple):
@@ -35,6 +46,20 @@ class History:
     """The tests that could not run when they were last tried."""
     withheld: list[WithheldFailure] = field(default_factory=list)
     """Each lasts until its days are published, or withheld again."""
+    shrunk: list[ShrunkDay] = field(default_factory=list)
+    """Each lasts until its day is written."""
+    passed_with: Rows = field(default_factory=list)
+    """For days that were built and have not passed since, the rows with which they last did."""
+    shrank: Spans = NO_DAYS
+    """The days whose last build left them far fewer rows."""
+    expired: Spans = NO_DAYS
+    """Each stays built, with no rows, until a build gives it some."""
+    unavailable: Spans = NO_DAYS
+    unready: Spans = NO_DAYS
+    """The days of a source that did not meet `ready_when` when they were last checked."""
+    checked: Spans = NO_DAYS
+    checked_by: tuple[str, int] = ("", 0)
+    """The last run that has checked any, and how often it had been cleared. `checked` are its days."""
     reported: dict[str, str] = field(default_factory=dict)
     """For each test, the last run in which a task of this node failed for it."""
     accepted: list[Acceptance] = field(default_factory=list)
@@ -83,6 +108,20 @@ class History:
                 self.verdicts |= event.verdicts
                 self.broken = sorted({*self.broken, *event.broken} - event.verdicts.keys())
                 self.accepted = [one for one in self.accepted if self._outlasts(one, event.verdicts.get(one.test))]
+                self.passed_with = _cut(self.passed_with, ALL_DAYS - self._failing()) if self.passed_with else []
+            case events.Shrunk():
+                self._shrunk(event)
+            case events.Expired():
+                self._mark(event.days, partial(Day._replace, rows=0))
+                self._release(event.days)
+                self.expired |= event.days
+            case events.Unavailable():
+                self.unavailable = event.days
+            case events.Checked():
+                earlier = self.checked if self.checked_by == (stamp.run, event.clears) else NO_DAYS
+                self.checked, self.checked_by = earlier | event.days, (stamp.run, event.clears)
+                self.unready = (self.unready - event.days) | event.unready
+                self._end_acceptances(events.UNREADY, event.days - event.unready)
             case events.Withheld():
                 self._release(Spans.union(one.days for one in event.failures))
                 self.withheld += [one.but(seq=self.head, run=stamp.run) for one in event.failures]
@@ -97,7 +136,7 @@ class History:
                     write = max(self.days.writes[self.days.position(start, end)], default=0)
                     self._set(start, end, Day("built", write, self.head, rows, *stamp, adopted=True))
             case events.Lost():
-                self._mark(event.days, partial(Day._replace, status="lost"))
+                self._mark(event.days - self.expired, partial(Day._replace, status="lost"))
                 if event.written:
                     self._mark_written(event.days, stamp)
                 if event.full_refresh:
@@ -135,12 +174,30 @@ class History:
         """The one that covers a failure of withheld rows, if any."""
         return next((one for one in self.accepted if failure.is_that_of(one) and failure.rows <= one.rows), None)
 
+    def accepted_days(self, test: str) -> Spans:
+        """The days on which the test's failure, or SHRUNK or UNREADY, is accepted."""
+        return Spans(one.days for one in self.accepted if one.test == test and one.days)
+
+    def _end_acceptances(self, test: str, days: Spans) -> None:
+        self.accepted = [one for one in self.accepted if not (one.test == test and Spans([one.days or (0, 0)]) & days)]
+
+    def _failing(self) -> Spans:
+        verdicts = filter(None, map(self.standing, self.verdicts))
+        return Spans.union(ALL_DAYS if last.whole else last.failed for last in verdicts)
+
     def _outlasts(self, accepted: Acceptance, new: Verdict | None) -> bool:
         is_withheld = any(failure.is_that_of(accepted) for failure in self.withheld)
         return not new or is_withheld or accepted.failing_rows(new) is not None
 
     def _release(self, days: Spans) -> None:
         self.withheld = [one.but(days=one.days - days) for one in self.withheld if one.days - days]
+        self.shrunk = [one for one in self.shrunk if not Spans([one.day]) & days]
+
+    def _shrunk(self, event: events.Shrunk) -> None:
+        days = Spans(one.day for one in event.days)
+        self._release(days)
+        self.shrunk += event.days
+        self._mark(days, partial(Day._replace, seq=self.head, saw=event.saw, partial=False, provisional=False))
 
     def _mark(self, spans: Spans, change: Callable[[Day], Day]) -> None:
         for start, end in spans:
@@ -173,3 +230,12 @@ class History:
             self.last_write = self.head
         self.recreate = event.recreate
         self._release(event.days)
+        self._end_acceptances(events.SHRUNK, event.days)
+        self.passed_with = [*_cut(self.passed_with, event.days), *event.passed_with]
+        self.shrank = (self.shrank - event.days) | event.shrank
+        self.expired, self.unavailable = self.expired - filled, self.unavailable - filled
+
+
+def _cut(counts: Rows, days: Spans) -> Rows:
+    """The counts, on all but these days."""
+    return [(*span, rows) for start, end, rows in counts for span in Spans.between(start, end) - days]

@@ -1,7 +1,7 @@
 """Hands the steps of a graph to workers, and says in Airflow's words how each task has ended."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from multiprocessing.connection import wait
@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 
 from metadag.errors import UpstreamFailed
 from metadag.execution.backend import Backend
-from metadag.execution.run import Run
+from metadag.execution.run import Run, Written
+from metadag.execution.selection import LeftOut
 from metadag.local.worker import Job, Result, Worker
 from metadag.planning.batches import Batch
 from metadag.planning.request import Request
@@ -29,10 +30,15 @@ class TaskEnd:
     batch: str | None
     state: State
     cause: str | None = None
+    rows: int | None = None
+    """Those that a batch has left in its days."""
 
 
 class Watcher(Protocol):
     """Follows a run. Steps that have nothing to do are not reported."""
+
+    def warn_of(self, left_out: Sequence[LeftOut]) -> None:
+        """The ledger shows that these days are closed."""
 
     def began(self, job: Job) -> None:
         """A worker has taken the job."""
@@ -60,7 +66,9 @@ class LocalRunner:
         self._plans: dict[str | None, list[Batch]] = {}
         self._unfinished: Counter[Step] = Counter()
         self._failed: dict[Step, Exception | None] = {}
-        self._ends: dict[tuple[Step, str | None], tuple[State, str | None]] = {}
+        self._ends: dict[tuple[Step, str | None], tuple[State, str | None, int | None]] = {}
+        self.written: list[Written] = []
+        self.left_out: Sequence[LeftOut] = ()
 
     def run(self) -> list[TaskEnd]:
         """Raises if the warehouse cannot be reached. An interrupt stops the running tasks on its way up."""
@@ -87,6 +95,8 @@ class LocalRunner:
             pass
         if result.error:
             raise result.error
+        self.left_out = result.left_out
+        self._watcher.warn_of(self.left_out)
 
     def _new_worker(self) -> Worker:
         def make_run(backend: Backend) -> Run:
@@ -98,13 +108,13 @@ class LocalRunner:
         """Queues the jobs of a step whose turn has come, or ends it if it has none."""
         if self._graph.is_stopped(step, self._failed):
             self._failed[step] = None
-            self._ends[step, None] = ("upstream_failed", None)
+            self._ends[step, None] = ("skipped" if step.action is Action.ALERT else "upstream_failed", None, None)
         elif jobs := self._jobs(step):
             self._queue += jobs
             self._unfinished[step] = len(jobs)
             return
         else:
-            self._ends[step, None] = ("skipped" if step.action is Action.BATCH else "success", None)
+            self._ends[step, None] = ("skipped" if step.action is Action.BATCH else "success", None, None)
         self._order.done(step)
 
     def _jobs(self, step: Step) -> list[Job]:
@@ -140,10 +150,11 @@ class LocalRunner:
     def _finish(self, job: Job, result: Result) -> None:
         step, label = job.step, job.batch.label if job.batch else None
         self._watcher.ended(job, result)
-        self._ends[step, label] = ("success", None)
+        self.written += result.written
+        self._ends[step, label] = ("success", None, sum(one.rows for one in result.written) if job.batch else None)
         if error := result.error:
             self._ends[step, label] = (
-                ("upstream_failed", None) if isinstance(error, UpstreamFailed) else ("failed", str(error))
+                ("upstream_failed", None, None) if isinstance(error, UpstreamFailed) else ("failed", str(error), None)
             )
             self._failed[step] = error
         if step.action is Action.PLAN:

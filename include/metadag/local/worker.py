@@ -6,15 +6,17 @@ import multiprocessing
 import os
 import signal
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from metadag.errors import MetadagError, WarehouseError
+from metadag.execution import closed_days
 from metadag.execution.backend import Backend, connect
 from metadag.execution.execute import execute
-from metadag.execution.run import Run
+from metadag.execution.run import Run, Written
+from metadag.execution.selection import LeftOut
 from metadag.planning.batches import Batch
 from metadag.planning.steps import Step
 from metadag.warehouse.runner import Options
@@ -35,6 +37,8 @@ class Result(NamedTuple):
 
     batches: list[Batch]
     error: MetadagError | None = None
+    written: Sequence[Written] = ()
+    left_out: Sequence[LeftOut] = ()
 
 
 class Worker:
@@ -55,7 +59,7 @@ class Worker:
         return self._process.is_alive()
 
     def start(self, job: Job | None) -> None:
-        """None only connects to the warehouse."""
+        """None only connects to the warehouse, and checks the request against the ledger."""
         self.pipe.send(job)
 
     def receive(self) -> Result | None:
@@ -100,6 +104,13 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _do(run: Run, job: Job | None) -> Result:
+    if job:
+        return Result(execute(run, *job), written=run.written)
+    closed_days.check_run(run)
+    return Result([], left_out=closed_days.left_out(run))
+
+
 def _serve(pipe: Connection, inherited: list[Connection], session: Session, make_run: Callable[[Backend], Run]) -> None:
     for other in inherited:
         other.close()
@@ -115,7 +126,7 @@ def _serve(pipe: Connection, inherited: list[Connection], session: Session, make
             job = pipe.recv()
             try:
                 backend = backend or connect(session, Options())
-                result = Result(execute(make_run(backend), *job) if job else [])
+                result = _do(make_run(backend), job)
             except MetadagError as error:
                 result = Result([], error)
             except Exception:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from metadag.ledger.events import Acceptance, Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
-from metadag.planning import by_day
+from metadag.planning import by_day, closing
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -37,8 +37,13 @@ def could_not_run(state: ProjectState, test: Assertion) -> bool:
 def applies(state: ProjectState, test: Assertion) -> bool:
     """Whether this run runs the test and waits on it.
 
-    Freshness is a fact about the present, so historical runs neither check nor heed it.
+    Freshness is a fact about the present, so historical runs neither check nor heed it. A test of
+    paused models rests with them, since all of their readers wait anyway.
     """
+    project = state.project
+    resting = [node.paused or (not node.incrementality and project.pause_of(node)) for node in project.subjects(test)]
+    if resting and all(resting) and test.id not in project.named_tests:
+        return False
     return test.id not in state.request.ignored_tests and not (test.is_freshness and state.request.historical)
 
 
@@ -110,9 +115,15 @@ def concern(state: ProjectState, test: Assertion) -> Spans:
     request, subject = state.request, state.project.subjects(test)[0]
     if request.routine:
         return ALL_DAYS
+    if request.conf.retest:
+        return _to_retest(state, subject)
     origins = state.batched_shown(subject)
     written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
     return written | request.named_days(state.project.calendar(subject))
+
+
+def _to_retest(state: ProjectState, subject: Node) -> Spans:
+    return state.request.named_days(state.project.calendar(subject)) or ALL_DAYS
 
 
 def suspects(state: ProjectState, test: Assertion, subject: Node, origin: Node) -> Spans:
@@ -150,7 +161,7 @@ def dropped_failures(state: ProjectState, origin: Node, subjects: list[Node]) ->
         for name, last in _left_behind(state, state.history(subject)):
             seen = last.saw.get(subject.key, {}).get(origin.key, 0)
             unchanged = state.days(origin, lambda day: not day.adopted) - state.history(origin).days.built_after(seen)
-            if days := _blamed(state, last, subject, origin) & unchanged:
+            if days := (_blamed(state, last, subject, origin) & unchanged) - closing.closed(state, origin):
                 found[name] = days
     return found
 
@@ -201,13 +212,29 @@ def window(state: ProjectState, test: Assertion) -> Spans | None:
     if _may_differ_anywhere(state, subject, last):
         days = ALL_DAYS
     elif last is None or subject.key not in last.cleared or _is_redefined(test, last):
-        adopted = (state.days(origin, lambda day: day.adopted) - state.written(origin, 0) for origin in batched)
-        days |= ALL_DAYS - Spans.union(adopted)
+        days |= ALL_DAYS - _as_adopted(state, subject)
     else:
         days |= _written_since(state, subject, last.cleared[subject.key])
+    if state.request.conf.retest:
+        days |= _to_retest(state, subject)
     if not batched:
         days |= state.request.named_days(calendar)
     return calendar.widen(days | (last.failed if last else NO_DAYS)) & ALL_DAYS
+
+
+def _as_adopted(state: ProjectState, subject: Node) -> Spans:
+    adopted = {origin: state.days(origin, lambda day: day.adopted) for origin in state.batched_shown(subject)}
+    return Spans.union(days - state.written(origin, 0) for origin, days in adopted.items() if days)
+
+
+def unseen(state: ProjectState, test: Assertion) -> Spans:
+    """The adopted days that the test is not known to have run on. Only a window leaves any."""
+    subject, last = by_day.subject(state.project, test), verdict(state, test)
+    if not subject or not subject.testing.days_max or not (adopted := _as_adopted(state, subject)):
+        return NO_DAYS
+    if last and last.unseen is not None and not _is_redefined(test, last):
+        return adopted & last.unseen
+    return adopted - (window(state, test) or NO_DAYS) if last else adopted
 
 
 def _may_differ_anywhere(state: ProjectState, subject: Node, last: Verdict | None) -> bool:
@@ -236,6 +263,7 @@ def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: 
     subjects, last = state.project.subjects(test), verdict(state, test)
     saw = {subject.key: showing(state, subject) for subject in subjects}
     new = Verdict(saw=saw, cleared={}, code="", today=0, failed=pinned, whole=whole, definition=test.definition)
+    new = new.but(unseen=days) if (days := unseen(state, test)) or (last and last.unseen is not None) else new
     if not whole:
         today = state.request.now(state.project.calendar(subjects[0]))
         return new.but(

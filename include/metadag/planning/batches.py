@@ -6,7 +6,7 @@ from typing import Any
 
 from metadag.ledger.events import Days, Stored
 from metadag.periods import MAX_TIME, NO_DAYS, Spans
-from metadag.planning import planner
+from metadag.planning import closing, planner, shrinking
 from metadag.planning.gate import Hold
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -47,9 +47,9 @@ def next_days(state: ProjectState, node: Node, progress: Progress) -> Spans:
     if not progress.jointly:
         given_up = _withheld_since(state, node, progress.batch) | Spans.union(hold.days for hold in progress.held)
         left |= _overwritten(state, node, progress.batch) - given_up
-    calendar = node.batching.calendar
+    calendar, left = node.batching.calendar, left - closing.unwritable(state, node)
     # dbt's later microbatches expect the table to have the rows of its earlier ones.
-    is_single = node.microbatch and state.project.tests_aside(node)
+    is_single = node.microbatch and (state.project.tests_aside(node) or shrinking.guarded(state, node, left))
     return Spans(
         islice(calendar.units(left) if is_single else calendar.batches(left, planner.batch_days(state, node)), 1)
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Span, Spans
-from metadag.planning import assertions, gate, planner, withheld
+from metadag.planning import assertions, closing, gate, planner, readiness, shrinking, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -22,6 +22,8 @@ class Cause:
     test: Assertion | None = None
     withheld: Spans = NO_DAYS
     """For a failure of rows that were not published, the days that are kept back for it."""
+    kind: Literal["shrunk", "unready", "paused"] | None = None
+    """Set where neither a test nor a run that has yet to come is the cause."""
 
 
 def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
@@ -47,6 +49,7 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
                 found += [cause for test in project.tests_aside(other) for cause in _of_test(state, test, its_days)]
             found += [replace(cause, days=cause.days - explained) for cause in unbuilt if cause.days - explained]
             found += _failures_above(state, other) if held and other.role is Role.STORED else []
+            found += _other_kinds(state, other, its_days, held, is_asked_about=other is node)
             # A view shows the rows that have failed above it.
             read = its_days if other.is_live and (other is node or unbuilt) else _read_by(other, held)
             found += [cause for test in project.gates(other) for cause in _of_test(state, test, read)]
@@ -56,9 +59,45 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
     return _merged(state, found)
 
 
+def _other_kinds(state: ProjectState, node: Node, days: Spans, held: Spans, is_asked_about: bool) -> Iterator[Cause]:
+    if node.paused:
+        yield Cause(node, ALL_DAYS, "missing", kind="paused")
+    if is_asked_about and (shrunk := shrinking.days_of(shrinking.standing(state, node)) & days):
+        yield Cause(node, shrunk, "failed", kind="shrunk")
+    read = _read_by(node, held) & node.batching.range if node.incrementality else NO_DAYS
+    for source in state.project.sources(node):
+        if unready := readiness.unready(state, source) & (days if is_asked_about and source is node else read):
+            yield Cause(source, unready, "missing", kind="unready")
+
+
+def is_closed(state: ProjectState, cause: Cause) -> bool:
+    """Whether it is a failure on days that no routine run builds again."""
+    origins = state.batched_shown(cause.node) if cause.test and cause.state == "failed" else []
+    left = (origin.batching.range - closing.closed(state, origin) for origin in origins)
+    return bool(origins) and not any(cause.days & days for days in left)
+
+
+def note(state: ProjectState, cause: Cause) -> str | None:
+    """What else there is to know of it."""
+    node = cause.node
+    if cause.kind == "paused":
+        return gate.describe_pause(node, node)
+    if cause.kind == "unready":
+        return readiness.describe(node)
+    if cause.kind == "shrunk":
+        return shrinking.describe(
+            state, node, [one for one in shrinking.standing(state, node) if Spans([one.day]) & cause.days]
+        )
+    if is_closed(state, cause):
+        return "it is closed or outside its model's range, so no routine run builds it again"
+    return state.history(node).refusal
+
+
 def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iterator[tuple[Node, Spans]]:
     """Those of some nodes that cannot be built because of it, with their days."""
     project = state.project
+    if cause.kind == "shrunk":
+        return
     bad = assertions.failed(state, cause.test) & onwards(cause.days) if cause.test and cause.state == "failed" else None
     start = bad if bad and cause.node.incrementality and state.is_ordered(cause.node) else cause.days
     is_gated = cause.test and not cause.withheld
@@ -135,7 +174,7 @@ def _withheld(state: ProjectState, node: Node, days: Spans) -> Iterator[Cause]:
 def _unbuilt(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
     """What a run has to build of these days, whether or not it can."""
     if node.role is Role.BATCHED:
-        due = days & state.due(node)
+        due = (days & state.due(node)) - closing.closed(state, node)
         missing = state.missing(node) & due
         return [Cause(node, missing, "missing"), Cause(node, (state.stale(node) & due) - missing, "stale")]
     if not state.exists(node) or state.history(node).building:
@@ -163,7 +202,7 @@ def _read_by(node: Node, days: Spans) -> Spans:
 def _merged(state: ProjectState, causes: Iterable[Cause]) -> list[Cause]:
     joined: dict[object, Cause] = {}
     for cause in causes:
-        key = (cause.node, cause.state, cause.test, cause.days == ALL_DAYS, bool(cause.withheld))
+        key = (cause.node, cause.state, cause.test, cause.days == ALL_DAYS, bool(cause.withheld), cause.kind)
         old = joined.get(key, cause)
         joined[key] = replace(cause, days=old.days | cause.days, withheld=old.withheld | cause.withheld)
     merged = list(joined.values())

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from metadag.ledger.events import Adopted, Described, Event, Linked, Lost
+from metadag.ledger.events import Adopted, Changed, Described, Event, Linked, Lost
 from metadag.ledger.history import History
-from metadag.periods import ALL_DAYS, MIN_TIME, Spans
+from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
+from metadag.planning import closing
 from metadag.planning.planner import counted_units
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
@@ -15,12 +16,30 @@ from metadag.project.nodes import Node
 def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
     """The events that record, as built, the days with rows of a table that the ledger does not know.
 
-    The newest day with rows may be half loaded, so it is left missing.
+    The newest day with rows may be half loaded, so it is left missing, unless `closed_before` vouches for it.
     """
-    units = [unit for unit in counted_units(node.batching.calendar, rows) if Spans([unit[:2]]) & node.batching.range]
+    meta = node.batching
+    units = [unit for unit in counted_units(meta.calendar, rows) if Spans([unit[:2]]) & meta.range]
     if units:
         yield Adopted(rows=units)
+    if units and not (meta.closed_before and units[-1][1] <= meta.closed_before.unit(meta.calendar)[0]):
         yield Lost(days=Spans([units[-1][:2]]))
+
+
+def stranded(state: ProjectState, node: Node) -> Spans:
+    """The days that were built once, then lost or half-written, and have closed since. Their rows may be there."""
+    history = state.history(node)
+    unbuilt = history.days.where(lambda day: day.status != "built")
+    if not unbuilt or history.recreate:
+        return NO_DAYS
+    return unbuilt & closing.closed(state, node) & history.days.built_after(0)
+
+
+def as_they_are(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
+    """The event that takes days for built with the rows that they have. It is a write, so they are tested."""
+    if units := counted_units(node.batching.calendar, rows):
+        days = Spans(unit[:2] for unit in units)
+        yield Changed(days=days, rows=units, kept=days)
 
 
 def newest_rows(history: History) -> int | None:
@@ -36,6 +55,7 @@ def losses(history: History, rows: Mapping[int, int] | None) -> Iterator[Event]:
         for start, end, day in history.days
         if day.status == "built" and (rows is None or rows.get(start, 0) != day.rows)
     )
+    days -= history.expired
     if days:
         yield Lost(days=days)
 
@@ -51,9 +71,11 @@ def is_refreshing(request: Request, node: Node, history: History) -> bool:
 def full_refresh(state: ProjectState, node: Node) -> Iterator[Event]:
     """Begins a full refresh, or takes up one that never replaced the table, whatever was built into it since."""
     history = state.history(node)
+    if state.project.pause_of(node):
+        return
     if is_refreshing(state.request, node, history):
         yield Lost(days=history.days.where(lambda _: True) & ALL_DAYS, full_refresh=True)
-    elif history.recreate and state.request.routine and (built := state.built(node)):
+    elif history.recreate and state.request.routine and (built := state.built(node) - history.expired):
         yield Lost(days=built)
 
 

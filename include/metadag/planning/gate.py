@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
-from metadag.planning import assertions, by_day, withheld
+from metadag.planning import assertions, by_day, closing, readiness, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Assertion, Node, Role
@@ -16,8 +16,8 @@ class Hold:
     """Days that the gate keeps from being built, with the cause."""
 
     days: Spans
-    kind: Literal["blocked", "unbuilt", "unsettled"]
-    """Behind a failed test; behind days that are not there; behind a test or a table that has only to run."""
+    kind: Literal["blocked", "unbuilt", "unsettled", "paused"]
+    """Behind a failed test; days that are not there; a test or a table that has only to run; `meta.paused`."""
     cause: str
     test: Assertion | None = None
     """The test, if the cause is a failure that belongs to some days."""
@@ -25,6 +25,8 @@ class Hold:
 
 def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]:
     """What keeps these days of the node from being built. Each held day is given once, with its gravest cause."""
+    if paused := state.project.pause_of(node):
+        return [Hold(days, "paused", describe_pause(node, paused))] if days else []
     for other in (node, *state.project.inputs(node), *state.project.origins(node)):
         if refusal := state.history(other).refusal:
             return [Hold(days, "blocked", refusal)]
@@ -38,6 +40,11 @@ def holds(state: ProjectState, node: Node, days: Spans = ALL_DAYS) -> list[Hold]
     # A view copies no rows, and its readers are held on the failed days themselves.
     failures = [hold for hold in (*direct, *inherited) if not (node.is_live and hold.test)]
     return _first_causes(iter([*sorted(failures, key=lambda hold: bool(hold.test)), *waits]), days)
+
+
+def describe_pause(node: Node, paused: Node) -> str:
+    """Why the node is not built."""
+    return f"{'it' if paused is node else paused.name} is paused ({paused.paused})"
 
 
 def failures_shown(state: ProjectState, view: Node) -> list[Hold]:
@@ -160,6 +167,9 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
             yield Hold(ALL_DAYS, "unbuilt", f"the last build of {upstream.name} did not finish")
         elif upstream.role is Role.STORED and (gone := assertions.dropped_tests(state, upstream)):
             yield Hold(ALL_DAYS, "unbuilt", f"{upstream.name} has not been built since its test {gone[0]} failed")
+    for source in project.sources(node) if node.role is Role.BATCHED else ():
+        if days := readiness.unready(state, source) & node.batching.range:
+            yield Hold(state.readers_of(node, days), "unbuilt", readiness.describe(source))
     for origin in state.batched_origins(node):
         for how, days in _unready(state, node, origin):
             yield Hold(state.readers_of(node, days), "unbuilt", f"days of {origin.name} that it reads are {how}")
@@ -177,15 +187,18 @@ def _unready(state: ProjectState, node: Node, origin: Node) -> Iterator[tuple[st
     meta, days = origin.batching, state.history(origin).days
     # Readers go on with the rows that a withheld day has. Only a batched one waits where there are none.
     withheld_days = withheld.days(state, origin)
-    yield "half-written", (days.where(lambda day: day.status == "writing") & meta.range) - withheld_days
+    # No run will mend a closed day, so none is waited for.
+    closed, unavailable = closing.closed(state, origin), state.history(origin).unavailable
+    yield "half-written", (days.where(lambda day: day.status == "writing") & meta.range) - withheld_days - unavailable
     read = [other for other in state.project.inputs(node) if other is not origin and not other.is_origin]
     subjects = [origin, *(other for other in read if origin in state.project.origins(other))]
     for test, dropped in assertions.dropped_failures(state, origin, subjects).items():
         yield f"as they were when the test {test} failed", dropped & meta.range
     if node.role is not Role.BATCHED:
-        yield "missing", (days.where(lambda day: day.status == "lost") & state.due(origin)) - withheld_days
+        lost = days.where(lambda day: day.status == "lost") & state.due(origin)
+        yield "missing", lost - withheld_days - unavailable
         return
-    yield "missing", state.missing(origin)
-    yield "stale", state.stale(origin) - withheld_days
+    yield "missing", state.missing(origin) - unavailable
+    yield "stale", state.stale(origin) - withheld_days - closed
     over = ALL_DAYS - state.unfinished(origin, state.request.now(meta.calendar))
-    yield "incomplete", state.days(origin, lambda day: day.partial) & over
+    yield "incomplete", (state.days(origin, lambda day: day.partial) & over) - closed

@@ -8,7 +8,7 @@ from metadag.errors import InputError
 from metadag.ledger.events import BuiltBatch
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
-from metadag.planning import assertions, withheld
+from metadag.planning import assertions, closing, shrinking, withheld
 from metadag.planning.gate import Hold, holds
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState, onwards
@@ -41,7 +41,33 @@ def batch_days(state: ProjectState, node: Node) -> int:
 
 def plan(state: ProjectState, node: Node) -> Plan:
     """Finds the days of a batched model that the run needs, and cuts those that the gate allows into batches."""
-    meta, due = node.batching, state.due(node)
+    meta, (reasons, certain) = node.batching, _wanted(state, node)
+    days = Spans.union(reasons.values())
+    held = gate(state, node, days)
+    free = days - Spans.union(hold.days for hold in held)
+    batches = meta.calendar.batches(free, batch_days(state, node))
+    if (most := meta.batches_per_run) and state.request.routine and not state.request.conf.full_refresh:
+        batches = iter(_paced(state, node, list(batches), reasons, certain, most))
+    chosen = list(islice(batches, MOST_BATCHES + 1))
+    if len(chosen) > MOST_BATCHES:
+        raise InputError(
+            f"{node.name} would need more than {MOST_BATCHES:,} batches for {meta.calendar.describe(free)}. "
+            f"Raise meta.incrementality.days_max in {node.file} or the conf batch_days, or ask for fewer days."
+        )
+    later, free = free - Spans(chosen), Spans(chosen)
+    if later:
+        held.append(Hold(later, "unbuilt", f"its batches_per_run of {most} leaves that for a later run"))
+    return Plan(node, {reason: days & free for reason, days in reasons.items()}, chosen, certain & free, held)
+
+
+def wanted(state: ProjectState, node: Node) -> Spans:
+    """The days that the run would build if nothing held them."""
+    return Spans.union(_wanted(state, node)[0].values())
+
+
+def _wanted(state: ProjectState, node: Node) -> tuple[dict[str, Spans], Spans]:
+    """The days by their reason, and those of them that are certain to be needed."""
+    meta, due = node.batching, state.due(node) - closing.unwritable(state, node)
     reasons: dict[str, Spans] = {}
     wanted = NO_DAYS
     for reason, days in _needs(state, node):
@@ -53,30 +79,33 @@ def plan(state: ProjectState, node: Node) -> Plan:
         later = (state.built(node) & due & onwards(wanted)) - wanted
         certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS) - withheld.days(state, node))
         reasons["stale"] |= later
-        wanted |= later
-    held = gate(state, node, wanted)
-    free = wanted - Spans.union(hold.days for hold in held)
-    batches = list(islice(meta.calendar.batches(free, batch_days(state, node)), MOST_BATCHES + 1))
-    if len(batches) > MOST_BATCHES:
-        raise InputError(
-            f"{node.name} would need more than {MOST_BATCHES:,} batches for {meta.calendar.describe(free)}. "
-            f"Raise meta.incrementality.days_max in {node.file} or the conf batch_days, or ask for fewer days."
-        )
-    return Plan(node, {reason: days & free for reason, days in reasons.items()}, batches, certain & free, held)
+    return reasons, certain
+
+
+def _paced(
+    state: ProjectState, node: Node, batches: list[Span], reasons: Mapping[str, Spans], certain: Spans, most: int
+) -> list[Span]:
+    """The `most` batches to build first. Days that every run tries again must not keep the others from their turn."""
+    if state.is_ordered(node) or node.strategy.in_date_order:
+        pressing = certain - reasons.get("empty", NO_DAYS)
+    else:
+        batches, pressing = batches[::-1], certain - reasons.get("empty", NO_DAYS) - reasons["failed"]
+    return sorted(sorted(batches, key=lambda batch: not Spans([batch]) & pressing)[:most])
 
 
 def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
     request, meta = state.request, node.batching
     calendar, due = meta.calendar, state.due(node)
     if not request.routine:
-        yield "requested", request.named_days(calendar)
+        yield "requested", NO_DAYS if request.conf.retest else request.named_days(calendar)
         yield "stale", NO_DAYS if request.backfill else state.stale(node, by_run=request.run)
         return
     withheld_days = withheld.recorded(state, node)
     yield "missing", state.missing(node) - withheld_days
     size, built = batch_days(state, node), state.built(node)
     newest = Spans.between(calendar.add_days(built.end, -size), MAX_TIME) if built else NO_DAYS
-    yield "failed", withheld_days | assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
+    failed = assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
+    yield "failed", failed | withheld_days | shrinking.days_of(shrinking.standing(state, node))
     yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:
@@ -121,7 +150,7 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
     if state.is_ordered(node) or node.strategy.in_date_order:
         withheld_days = withheld.by_test(state, node)
         unready = state.missing(node) | (state.stale(node) - Spans.union(withheld_days.values()))
-        gaps = unready - days if state.is_ordered(node) else NO_DAYS
+        gaps = unready - days - closing.closed(state, node) if state.is_ordered(node) else NO_DAYS
         stop = gaps | Spans.union(hold.days for hold in held)
         if rest := (days & onwards(stop)) - stop:
             first = node.batching.calendar.name(stop.start)
@@ -134,7 +163,7 @@ def gate(state: ProjectState, node: Node, days: Spans) -> list[Hold]:
 def fatal(request: Request, node: Node, held: Iterable[Hold]) -> list[Hold]:
     """The holds that fail the run. The others wait for a later run."""
     asked = request.conf.days(node.batching.calendar) if node.role is Role.BATCHED else NO_DAYS
-    return [hold for hold in held if hold.kind == "blocked" or hold.days & asked]
+    return [hold for hold in held if hold.kind == "blocked" or (hold.kind != "paused" and hold.days & asked)]
 
 
 def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
@@ -146,6 +175,7 @@ def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
     provisional = NO_DAYS if request.historical or not meta.lookback else _recent(state, node, meta.lookback)
     partial, saw = days & state.unfinished(node, now), state.visible(node)
     built = BuiltBatch(days=days, rows=[], code=node.code, saw=saw, partial=partial, provisional=days & provisional)
+    built = built.but(passed_with=counts) if (counts := shrinking.passed_with(state, node, days)) else built
     return built.but(recreate=True) if state.history(node).recreate and not request.routine else built
 
 

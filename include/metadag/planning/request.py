@@ -89,6 +89,12 @@ class Conf(Dates):
     """Run as if this were today (YYYY-MM-DD). Never in the future."""
     full_refresh: Switch = False
     """Recreate the tables and rebuild their history in batches."""
+    reopen: Switch = False
+    """Let this run write closed days."""
+    expire: Switch = False
+    """Let this run delete more than 31 days that are older than a model's keep_days."""
+    retest: Switch = False
+    """Build nothing, and test the given days, or all of history."""
     accept: Annotated[Accept | None, BeforeValidator(_unless_empty)] = None
     """First accept failed tests: {"model": ..., "reason": ...}, and if wanted date, start_date, end_date and test."""
 
@@ -141,6 +147,10 @@ def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
         yield "A backfill copies its conf to every run, so accept cannot be in it. Trigger one manual run for that."
     if conf.full_refresh and conf.has_dates:
         yield "full_refresh rebuilds all of history, so it cannot go with dates. Keep one or the other."
+    if conf.retest and (conf.full_refresh or conf.reopen or conf.expire):
+        yield "retest writes no rows, so it cannot go with full_refresh, reopen or expire. Keep one or the other."
+    if conf.expire and (conf.has_dates or backfill):
+        yield "Only a routine run deletes old days, so expire cannot go with dates or a backfill. Leave those out."
     if backfill and (conf.has_dates or conf.as_of or conf.full_refresh):
         yield (
             "A backfill copies its conf to every run, so dates, as_of and full_refresh cannot be in it. "
@@ -172,8 +182,12 @@ class Request:
 
     @property
     def routine(self) -> bool:
-        """Whether the run builds whatever is due, being neither a backfill nor given dates."""
-        return not (self.backfill or self.conf.has_dates)
+        """Whether the run builds whatever is due, being no backfill or retest, and given no dates."""
+        return not (self.backfill or self.conf.has_dates or self.conf.retest)
+
+    def present(self, calendar: Calendar) -> int:
+        """The instant by which days grow old: `as_of`, or the real time, whichever day the run stands for."""
+        return self.now(calendar) if self.conf.as_of and not self.historical else self.clock
 
     def now(self, calendar: Calendar) -> int:
         """The instant that the run takes for the present: `as_of` or `asked_at`, and never after the real time.

@@ -26,3 +26,9 @@ def below(project: Project, node: Node) -> list[Node]:
     """Where the verdicts are kept that can make a plan build a batched model's days again."""
     showing = project.showing(node)
     return [*showing, *(project.subjects(test)[0] for other in showing for test in project.tests_of(other))]
+
+
+def with_readers(project: Project, node: Node) -> list[Node]:
+    """Whom a question is about that asks whether a batched model's readers still need its days."""
+    readers = project.readers(node)
+    return [node, *readers, *tested_with(project, readers)]

@@ -7,7 +7,7 @@ from operator import gt
 from metadag.ledger.days import UNSEEN, Condition, numbers
 from metadag.ledger.events import Seen
 from metadag.ledger.history import History
-from metadag.periods import ALL_DAYS, HOUR, MAX_TIME, MIN_TIME, NO_DAYS, Spans
+from metadag.periods import ALL_DAYS, HOUR, MAX_TIME, MIN_TIME, NO_DAYS, Calendar, Spans
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
@@ -23,6 +23,8 @@ class ProjectState:
         self.request = request
         self._due: dict[str, int] = {}
         self._shown: dict[str, Seen] = {}
+        self.closed: dict[str, dict[str, Spans]] = {}
+        """What `closing.by_cause` has found so far."""
 
     def history(self, node: Node) -> History:
         """What the ledger knows of the node. Raises KeyError if that was not loaded."""
@@ -58,6 +60,14 @@ class ProjectState:
         """The days that are not over by now, or that read such days."""
         calendar = node.batching.calendar
         return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), MAX_TIME)
+
+    def days_ago(self, node: Node, days: int) -> int:
+        """The start of the day that lies so many before a batched model's today.
+
+        An `as_of` cannot make that earlier than the model's own record shows it to be.
+        """
+        daily, finished = Calendar("day", node.batching.timezone), self.days(node, lambda day: not day.partial)
+        return daily.shift(max(self.request.present(daily), finished.end if finished else MIN_TIME), -days)
 
     def is_ordered(self, node: Node) -> bool:
         """Whether each day of a batched model depends on its earlier days."""
@@ -129,14 +139,15 @@ class ProjectState:
         """Built days that read a write which has been superseded; `by_run` counts only that run's builds."""
         meta, history = node.batching, self.history(node)
         origins = self.batched_origins(node) if by_run else self.project.origins(node)
-        stale = [self._superseded(node, origin, by_run) for origin in origins]
+        stale = [self.superseded(node, origin, by_run) for origin in origins]
         if self.is_ordered(node) and not by_run:
             # Days that were built before the model was known to read itself are left as they are.
             known_since = history.traits.ordered_since if history.traits.reads_itself is not None else history.head
             stale.append(self._overtaken(node, 0 if meta.ordered else known_since))
         return meta.calendar.widen(Spans.union(stale)) & meta.range
 
-    def _superseded(self, node: Node, origin: Node, by_run: str | None) -> Spans:
+    def superseded(self, node: Node, origin: Node, by_run: str | None = None) -> Spans:
+        """Built days that read a write of this origin which has been superseded."""
         meta, history, theirs = node.batching, self.history(node), self.history(origin)
         mine, baseline = history.days, history.baseline.get(origin.key, theirs.last_write)
         if not len(mine):
@@ -192,6 +203,11 @@ def oldest(views: Iterable[Seen]) -> Seen:
         for key, seq in seen.items():
             merged[key] = min(seq, merged.get(key, seq))
     return merged
+
+
+def before(instant: int) -> Spans:
+    """All time up to the instant."""
+    return Spans.between(MIN_TIME, instant)
 
 
 def onwards(spans: Spans) -> Spans:

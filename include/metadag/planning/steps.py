@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from typing import Literal, NamedTuple
 
 from metadag.errors import DaysFailed
-from metadag.planning import by_day
+from metadag.planning import by_day, shrinking
 from metadag.project.graph import Project
 from metadag.project.nodes import Assertion, Kind, Node, Role
 
@@ -29,6 +29,8 @@ class Action(Enum):
     """Creates a view again that the warehouse has dropped. In no graph: the step that misses the view asks for it."""
     WAIT = auto()
     """Waits for a node that another DAG builds."""
+    ALERT = auto()
+    """Fails the run for days that are shrunk or late. Nothing waits for it, so all other days go on."""
     ANNOUNCE = auto()
     """Sends the asset events that failed test tasks could not. In no graph: only Airflow has a task for it."""
     NOTHING = auto()
@@ -42,7 +44,7 @@ class Step(NamedTuple):
 
     action: Action
     node: str | None
-    """dbt's unique id. None for a test without a parent."""
+    """dbt's unique id. None for a test without a parent, and for the run's one ALERT."""
     test: str | None = None
     """Set for the step of a single test."""
     then_test: bool = False
@@ -120,6 +122,8 @@ class StepGraph:
         for node in project.in_order(self._ends):
             for step in self._ends[node.id].first:
                 self._add(step, [*self._awaited(node), *self._waits_for_other_dags(node)])
+        if alerting := [node for node in project.in_order(self._ends) if may_alert(project, node)]:
+            self._add(Step(Action.ALERT, None), [step for node in alerting for step in self._ends[node.id].built])
 
     def last_steps(self, node: str) -> list[Step]:
         """The steps after which the node is built and tested."""
@@ -155,6 +159,8 @@ class StepGraph:
     def is_stopped(self, step: Step, failed: Mapping[Step, Exception | None]) -> bool:
         """Whether one of the failed steps keeps this from starting. One that was itself stopped has no error."""
         edges = self.before[step].items()
+        if step.action is Action.ALERT:
+            return all(other in failed for other, _ in edges if other.action is Action.PLAN)
         return any(
             other in failed and not (edge is Edge.GATES_DAYS and isinstance(failed[other], DaysFailed))
             for other, edge in edges
@@ -251,6 +257,13 @@ def reports_blocked_days(project: Project, step: Step) -> bool:
     return is_last and is_below and project.nodes[step.node or ""].role in (Role.BATCHED, Role.VIEW)
 
 
+def may_alert(project: Project, node: Node) -> bool:
+    """Whether days of the node can be shrunk or late."""
+    return node.role is Role.BATCHED and (
+        node.batching.due_within_hours is not None or shrinking.has_guard(project, node)
+    )
+
+
 def has_work(project: Project, step: Step, tests_apart: frozenset[str]) -> bool:
     """Whether `execute` has anything to do for the step. One that only Airflow can do, a wait say, has none."""
     is_idle = step.action in (Action.TEST, Action.FRESHNESS, Action.WAIT, Action.NOTHING, Action.FOREIGN)
@@ -261,6 +274,8 @@ def is_selected(project: Project, step: Step, selected: Collection[str]) -> bool
     """Whether a run whose `select` chose these nodes does the step."""
     if step.test:
         return any(subject.id in selected for subject in project.subjects(project.tests[step.test]))
+    if step.action is Action.ALERT:
+        return any(may_alert(project, project.nodes[id]) for id in selected)
     if step.action is Action.WAIT:
         return any(step.node == node.id for id in selected for node in project.inputs(project.nodes[id]))
     return step.node in selected

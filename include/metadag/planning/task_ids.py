@@ -19,6 +19,8 @@ def legal_id(name: str, identity: str, is_taken: Callable[[str], bool]) -> str:
 
 def task_name(graph: StepGraph, step: Step) -> str:
     """The id within the step's task group, under Cosmos's default options."""
+    if step.action is Action.ALERT:
+        return "metadag_alerts"
     if step.test or not step.node:
         return f"{graph.project.tests[step.test or ''].name}_test"
     node = graph.project.nodes[step.node]

@@ -36,10 +36,17 @@ class Project:
         self._position = {id: index for index, id in enumerate(self.nodes)}
         self._children: dict[str, list[Node]] = defaultdict(list)
         self._origins: dict[str, frozenset[str]] = {}
+        self._sources: dict[str, frozenset[str]] = {}
+        self._pauses: dict[str, Node | None] = {}
         for node in self.nodes.values():
             self._origins[node.id] = frozenset(
                 origin.id for parent in self.parents(node) for origin in self.shown_origins(parent)
             )
+            unbatched = [parent for parent in self.parents(node) if parent.role is not Role.BATCHED]
+            own = [node.id] if node.role is Role.SOURCE else []
+            self._sources[node.id] = frozenset(own).union(*(self._sources[parent.id] for parent in unbatched))
+            pauses = [*(n for n in (node, *self.parents(node)) if n.paused), *map(self.pause_of, unbatched)]
+            self._pauses[node.id] = next(filter(None, pauses), None)
             for parent in node.parents:
                 self._children[parent].append(node)
         self._subjects = {test.id: self._find_subjects(test) for test in self.tests.values()}
@@ -93,6 +100,23 @@ class Project:
     def readers(self, origin: Node) -> list[Node]:
         """The nodes that follow the writes of a batched model or source: down to the nearest batched models."""
         return self.descendants(origin, through=lambda child: not child.is_origin)
+
+    def batched_readers(self, node: Node) -> list[Node]:
+        """The nearest batched models below the node."""
+        return [reader for reader in self.readers(node) if reader.role is Role.BATCHED]
+
+    def sources(self, node: Node) -> list[Node]:
+        """The sources that it reads with no batched model between."""
+        return self.in_order(self._sources[node.id])
+
+    def day_suppliers(self, node: Node) -> list[Node]:
+        """The nearest batched models and sources above it, less those whose lost rows a node on the way would keep."""
+        above = self.ancestors(node, through=lambda other: not (other.is_origin or other.accumulates))
+        return [other for other in above if other.role in (Role.BATCHED, Role.SOURCE)]
+
+    def pause_of(self, node: Node) -> Node | None:
+        """The paused model that keeps the node from being built: itself, or one above with no batched model between."""
+        return self._pauses[node.id]
 
     def day_column(self, node: Node) -> str | None:
         """The name of the column by which the writes that the node shows are recorded, if they have one in common."""

@@ -6,10 +6,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Protocol
 
 from metadag.errors import InputError
-from metadag.project import rules
+from metadag.project import day_rules, rules
 from metadag.project.code import Code
 from metadag.project.graph import Project
-from metadag.project.meta import Block, Freshness, Incrementality, Testing, Watch, read_block, report_near_misses
+from metadag.project.meta import (
+    Block,
+    Freshness,
+    Incrementality,
+    Testing,
+    read_block,
+    read_source_days,
+    report_near_misses,
+)
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
 from metadag.project.problems import Level, Problem, Report
 from metadag.project.strategy import check_repeatable, read_strategy
@@ -85,7 +93,9 @@ def read_project(
     tests = _read_tests(everything, raws, manifest["macros"], to_run, project_vars)
     project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems, former_name)
     for node in project.nodes.values():
-        rules.check_in_graph(node, project, manifest, everything, _reporter(raws[node.id], project.problems))
+        report = _reporter(raws[node.id], project.problems)
+        rules.check_in_graph(node, project, manifest, everything, report)
+        day_rules.check_in_graph(node, project, report)
     for id, raw in everything.items():
         if _has_cosmos_arguments(raw):
             project.with_cosmos_arguments |= {id} if id in raws else set(_parents(raw, raws))
@@ -135,11 +145,11 @@ def _read_node(
                 "misplaced-key",
                 f"{key} stands directly under config, where nothing reads it. Move it under meta.",
             )
-    incrementality = watch = None
+    incrementality = source_days = None
     if microbatch:
         incrementality = _read_microbatch(config, typed or {}, report)
     elif typed and resource == "source":
-        watch = read_block(Watch, "meta.incrementality", typed, report)
+        source_days = read_source_days(typed, report)
     elif typed and materialized == "incremental":
         incrementality = read_block(Incrementality, "meta.incrementality", typed, report)
     elif typed and materialized != "ephemeral":
@@ -168,7 +178,7 @@ def _read_node(
     if relation and resource != "source":
         rules.check_names(relation, adapter, report)
     batched_code = code if incrementality else None
-    block = incrementality or watch
+    block = incrementality or source_days
     roles = {"view": Role.VIEW, "ephemeral": Role.EPHEMERAL}
     return Node(
         id=raw["unique_id"],
@@ -186,7 +196,8 @@ def _read_node(
         # dbt does not hash a seed of more than a megabyte.
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
         incrementality=incrementality,
-        watch=watch,
+        source_days=source_days,
+        paused=day_rules.read_pause(raw, typed or {}, report),
         testing=testing,
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
@@ -197,6 +208,8 @@ def _read_node(
         loads_all_at_first=bool(batched_code and batched_code.skips_window_at_first()),
         mixes_rows=bool(code and materialized in roles and code.mixes_rows()),
         aliases=code.aliases() if code and materialized in roles else frozenset(),
+        is_python=raw.get("language") == "python",
+        accumulates=resource == "snapshot" or materialized == "incremental",
         is_materialized_view=materialized == "materialized_view",
         may_full_refresh=config.get("full_refresh") is not False,
         parses_window=bool(batched_code and batched_code.parses_window()),

@@ -33,6 +33,7 @@ _OTHER_WORDS = {
     "loaded_at": "loaded_at_column",
     "loaded_at_field": "loaded_at_column",
     "tz": "timezone",
+    **dict.fromkeys(("retention", "retention_days", "expire_after_days"), "keep_days"),
 }
 
 
@@ -40,6 +41,20 @@ def _column(name: str) -> str:
     if not re.fullmatch(r'[^\W\d][\w$]*|"[^"]+"|`[^`]+`', name):
         raise ValueError(f"{name!r} is not a column name. Name one column, in double quotes if it needs them")
     return name
+
+
+def _aggregate(condition: str) -> str:
+    """Only the warehouse can tell for certain, but a condition that calls no function is no aggregate."""
+    if not re.search(r"\w\s*\(", re.sub(r"\b(and|or|not|in)\b", "+", condition, flags=re.IGNORECASE)):
+        raise ValueError(f"{condition!r} is not an aggregate over a day's rows. Write one, such as count(*) >= 20")
+    return condition
+
+
+def _share(typed: object) -> float:
+    text = str(typed).strip()
+    if not re.fullmatch(r"[01](\.0*)?|0?\.\d+|(100|\d\d?) ?%", text, re.ASCII):
+        raise ValueError(f"{typed!r} is not a share from 0 to 1. Write one, such as 0.5")
+    return int(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 Days = Annotated[int, Field(ge=0, le=MOST_DAYS), BeforeValidator(read_count)]
@@ -91,6 +106,18 @@ class Incrementality(Block):
     """The unit recorded and built."""
     timezone: Zone = "UTC"
     """Where a day begins."""
+    closed_before: Date | None = None
+    """Days before this one are never written again."""
+    close_after_days: SomeDays | None = None
+    """Days that are more than this many days old are never written again."""
+    keep_days: SomeDays | None = None
+    """Routine runs delete the rows of days that are more than this many days old."""
+    max_shrink: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = 0.5
+    """The share of an old day's rows that a routine run may take away. 1 turns the guard off."""
+    due_within_hours: Annotated[int, Field(ge=0, le=24 * MOST_DAYS), BeforeValidator(read_count)] | None = None
+    """A day that has not passed this long after it became due is late, and fails a routine run."""
+    batches_per_run: SomeDays | None = None
+    """Most batches that one routine run builds."""
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -120,13 +147,17 @@ class Incrementality(Block):
         return self
 
 
-class Watch(Block):
-    """Makes a source's newly loaded rows mark their days stale."""
+class SourceDays(Block):
+    """How the days of a source arrive, change and go."""
 
     date_column: Column = "date"
     """Date or timestamp column that puts a row in a day."""
-    loaded_at_column: Column
-    """Timestamp column that says when a row was loaded or last changed."""
+    loaded_at_column: Column | None = None
+    """Timestamp column that says when a row was loaded or last changed. A new row then makes its day stale."""
+    ready_when: Annotated[str, AfterValidator(_aggregate)] | None = None
+    """An aggregate condition that a day's rows must meet before it is built, such as count(*) >= 20."""
+    keep_days: SomeDays | None = None
+    """The source holds only this many whole days before today, so older days are closed."""
 
 
 class Freshness(Block):
@@ -168,13 +199,25 @@ def read_block(kind: type[B], path: str, typed: Mapping[str, Any], report: Repor
             if error["type"] != "missing":
                 report("error", "bad-value", f"{key}: {explain(error)}")
             elif error["loc"][0] not in misspelt:
-                report(
-                    "error",
-                    "missing-key",
-                    f"{key} is required. Add it to this block: dbt does not merge blocks, so a block on the node "
-                    "replaces the whole of one set under +meta in dbt_project.yml.",
-                )
+                _report_missing(key, report)
         return None
+
+
+def read_source_days(typed: Mapping[str, Any], report: Report) -> SourceDays | None:
+    """A source's `incrementality`, which has to ask for something."""
+    block = read_block(SourceDays, "meta.incrementality", typed, report)
+    is_misspelt = report_near_misses(SourceDays, "", typed, lambda *_: None) - {"date_column"}
+    if block and not (block.model_fields_set - {"date_column"} or is_misspelt):
+        _report_missing("meta.incrementality.loaded_at_column, ready_when or keep_days", report)
+    return block
+
+
+def _report_missing(key: str, report: Report) -> None:
+    message = (
+        f"{key} is required. Add it to this block: dbt does not merge blocks, so a block on the node "
+        "replaces the whole of one set under +meta in dbt_project.yml."
+    )
+    report("error", "missing-key", message)
 
 
 def report_near_misses(kind: type[Block], path: str, typed: Mapping[str, Any], report: Report) -> set[str]:

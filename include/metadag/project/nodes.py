@@ -5,7 +5,7 @@ from datetime import date
 from enum import Enum, auto
 from typing import Literal
 
-from metadag.project.meta import Incrementality, Testing, Watch
+from metadag.project.meta import Incrementality, SourceDays, Testing
 from metadag.project.strategy import Strategy
 
 
@@ -50,7 +50,9 @@ class Node:
     code: str = ""
     """A digest of its SQL and of the project's macros that it calls. Empty if unknown."""
     incrementality: Incrementality | None = None
-    watch: Watch | None = None
+    source_days: SourceDays | None = None
+    paused: str = ""
+    """The reason in `meta.paused`."""
     testing: Testing = field(default_factory=Testing)
     date_column: str = "date"
     wait_for_tests: Literal["all"] | tuple[str, ...] = "all"
@@ -62,6 +64,9 @@ class Node:
     """A hook of it may insert, update or delete rows of its table."""
     loads_all_at_first: bool = False
     """Its SQL reads the window only once its table exists."""
+    is_python: bool = False
+    accumulates: bool = False
+    """It is a snapshot or an incremental model, and so keeps rows that its upstreams have lost."""
     is_materialized_view: bool = False
     mixes_rows: bool = False
     """For a view or ephemeral model: its SQL has a join, a window function or the like."""
@@ -98,9 +103,25 @@ class Node:
         return f"source:{self.name}" if self.resource == "source" else self.name
 
     @property
+    def is_watched(self) -> bool:
+        """Whether it is a source whose newly loaded rows make their days stale."""
+        return bool(self.source_days and self.source_days.loaded_at_column)
+
+    @property
+    def keep_days(self) -> int | None:
+        """That of a batched model or a source."""
+        block = self.incrementality or self.source_days
+        return block.keep_days if block else None
+
+    @property
+    def ready_when(self) -> str | None:
+        """That of a source."""
+        return self.source_days.ready_when if self.source_days else None
+
+    @property
     def is_origin(self) -> bool:
         """Whether writes to its days are recorded."""
-        return self.role is Role.BATCHED or self.watch is not None
+        return self.role is Role.BATCHED or self.is_watched
 
     @property
     def is_built(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from metadag.project.meta import Freshness, Incrementality, Testing, Watch
+from metadag.project.meta import Freshness, Incrementality, SourceDays, Testing
 
 _JINJA = {"type": "string", "pattern": r"\{[{%]"}
 _YEAR_FIRST = r"^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ].+)?$"
@@ -39,6 +39,8 @@ class ModelMeta(_Shared):
     """Whose tests this model waits on: all its upstreams', none, or those of the named upstreams and tests."""
     unique_key: str | list[str] | None = None
     """The columns that the test unique_key_meta checks. Defaults to the model's unique_key."""
+    paused: Any = None
+    """Why the model is not to be built for now. Its readers wait."""
     schedule: Any = None
     """A cron string or preset. `build_dags` makes one DAG for each."""
 
@@ -46,7 +48,7 @@ class ModelMeta(_Shared):
 class SourceMeta(_Shared):
     """The meta of a source or one of its tables."""
 
-    incrementality: Watch | None = None
+    incrementality: SourceDays | None = None
 
 
 class _Generator(GenerateJsonSchema):
@@ -68,7 +70,7 @@ def meta_schema() -> dict[str, Any]:
     )
     # Dates are typed as strings, so nothing refers to the class that holds them.
     definitions = {name: definition for name, definition in generated["$defs"].items() if name != "Moment"}
-    for block in (Incrementality, Watch, Testing, Freshness):
+    for block in (Incrementality, SourceDays, Testing, Freshness):
         definition = definitions[block.__name__]
         definition["additionalProperties"] = False
         definition["properties"] = {key: _as_typed(key, rule) for key, rule in definition["properties"].items()}
@@ -91,7 +93,13 @@ def _as_typed(key: str, rule: dict[str, Any]) -> dict[str, Any]:
     """An editor sees the file before dbt renders it, so any value may still be Jinja."""
     notes = {name: rule[name] for name in ("description", "default", "examples") if name in rule}
     limits = {name: value for name, value in rule.items() if name not in notes}
-    return {**notes, "anyOf": [limits | ({"pattern": _YEAR_FIRST} if key.endswith("_date") else {}), _JINJA]}
+    return {
+        **notes,
+        "anyOf": [
+            limits | ({"pattern": _YEAR_FIRST} if key.endswith(("_date", "_before")) and "examples" in rule else {}),
+            _JINJA,
+        ],
+    }
 
 
 def _holder(definition: str) -> dict[str, Any]:

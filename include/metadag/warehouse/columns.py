@@ -71,6 +71,21 @@ class TimeColumn:
             return f"cast(floor({self.epoch} / {size}) as bigint) * {size}"
         return f"date_trunc('hour', {self.name})" if self.calendar.grain == "hour" else f"cast({self.name} as date)"
 
+    def unit(self, days: Spans) -> str:
+        """A `bucket` for rows within these days that has just one value in each unit."""
+        if self.type != "timestamptz":
+            return self.bucket
+        stretches: list[tuple[int, int, int]] = []
+        for start, end in self.calendar.units(days):
+            is_alike = stretches and stretches[-1][1:] == (start, end - start)
+            stretches.append((stretches.pop()[0] if is_alike else start, end, end - start))
+        at = self.epoch
+        cases = " ".join(
+            f"when {at} < {end} then {start} + cast(floor(({at} - ({start})) / {size}) as bigint) * {size}"
+            for start, end, size in stretches
+        )
+        return f"case {cases} end"
+
     def label(self, bucket: int | str) -> str:
         """The date, or for hours the time, that a bucket or a label lies in. Such labels are stored in the ledger."""
         if self.type != "timestamptz" or (isinstance(bucket, str) and self.calendar.grain != "hour"):

@@ -98,7 +98,7 @@ class Staged:
         is_cut = (node.loads_all_at_first and not adds) or (node.microbatch and session.dialect.filters_microbatches)
         self._outside = ALL_DAYS - Spans([window]) if window and not is_cut else NO_DAYS
         if window and is_cut:
-            self._keep_only(Spans([window]))
+            self.keep_only(Spans([window]))
         dialect, staged = session.dialect, self._new.table.sql
         dialect.analyze(session.query, staged)
         may_look_up = self._merged is not None and self._merged.adds_rows_as_they_are and not only_new
@@ -113,8 +113,17 @@ class Staged:
     def _rows(self, days: Spans, with_outside: bool) -> str:
         return f"select * from {self._new.table.sql} where {self._within(days, with_outside)}"
 
-    def _keep_only(self, days: Spans) -> None:
+    def keep_only(self, days: Spans) -> None:
+        """Drops the rows of the window's other days."""
         self._session.query(f"delete from {self._new.table.sql} where not {self._within(days, with_outside=True)}")
+
+    def count_rows(self, days: Spans) -> dict[int, int]:
+        """How many the table would have on these days of the window, by the start of each that would have any."""
+        table = self._new.table
+        if self._merged and self._node.strategy.keys:
+            table = replace(table, sql=f"({self._merged.all_rows(table.sql, '1 = 0')})")
+        tables = Tables(self._session)
+        return tables.count(table.sql, tables.column(self._new, self._node.date_column), days)
 
     def test(
         self, days: Spans, tests: Mapping[Assertion, bool], now: int, unstored: Collection[Assertion]
@@ -153,7 +162,7 @@ class Staged:
         self._can_add_withheld = True
         self._session.forget()
         if left:
-            self._keep_only(left)
+            self.keep_only(left)
 
     def publish(self, full_refresh: bool) -> None:
         """Has dbt build a table from the rows."""

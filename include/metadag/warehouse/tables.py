@@ -9,7 +9,7 @@ from typing import Any
 
 from metadag.errors import InputError, WarehouseError
 from metadag.ledger.events import Scan
-from metadag.periods import ALL_DAYS, Spans
+from metadag.periods import ALL_DAYS, Calendar, Spans
 from metadag.project.nodes import Node
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
 from metadag.warehouse.session import Session
@@ -59,14 +59,15 @@ class Tables:
 
     def count_rows(self, node: Node, days: Spans = ALL_DAYS) -> dict[int, int]:
         """By the start of each unit that has any."""
-        return self._count(node, self.column(node, node.date_column), days)
+        return self.count(node.table.sql, self.column(node, node.date_column), days)
 
-    def _count(
-        self, node: Node, column: TimeColumn, days: Spans, condition: str = "1 = 1", what: str = "count(*)"
+    def count(
+        self, table: str, column: TimeColumn, days: Spans, condition: str = "1 = 1", what: str = "count(*)"
     ) -> dict[int, int]:
+        """The same, or another aggregate, for any table or query in brackets."""
         within = f"{column.within(days & REAL_DAYS)} and {condition}"
         counts: Counter[int] = Counter()
-        sql = f"select {column.bucket}, {what} from {node.table.sql} as checked where {within} group by 1"
+        sql = f"select {column.bucket}, {what} from {table} as checked where {within} group by 1"
         for bucket, rows in self._session.query(sql):
             counts[column.unit_of(bucket)] += int(rows)
         return counts
@@ -79,17 +80,45 @@ class Tables:
         except WarehouseError as error:
             raise WarehouseError(f"Cannot read {node.name} ({node.table.sql}). {error}") from None
 
+    def delete_days(self, node: Node, days: Spans) -> None:
+        """In one statement."""
+        within = self.column(node, node.date_column).within(days & REAL_DAYS)
+        self._session.query(f"delete from {node.table.sql} where {within}")
+
+    def unready_days(self, source: Node, days: Spans) -> Spans:
+        """Those of the days that do not meet its `ready_when`. Raises InputError if that cannot be evaluated."""
+        column, table = self.column(source, source.date_column), source.table.sql
+        days = Calendar("day", column.calendar.timezone).widen(days) if column.type == "date" else days
+        is_ready = f"case when (\n{source.ready_when}\n) then 1 else 0 end"
+        refusal = (
+            f"{source.name} ({source.file}): meta.incrementality.ready_when must be a true or false aggregate over a "
+            "day's rows, such as count(*) >= 20."
+        )
+        try:
+            # The second part answers for the days that have no row. Only an aggregate gives it a result.
+            rows = self._session.query(
+                f"select {column.unit(days)}, {is_ready} from {table} where {column.within(days)} group by 1 "
+                f"union all select null, {is_ready} from {table} where 1 = 0"
+            )
+        except WarehouseError as error:
+            self.has_rows(source)
+            raise InputError(f"{refusal} {' '.join(str(error).split())}") from None
+        if not (if_empty := [ready for bucket, ready in rows if bucket is None]):
+            raise InputError(refusal)
+        met, unmet = (Spans(column.span_of(at) for at, ready in rows if at is not None and ready == n) for n in (1, 0))
+        return unmet if if_empty[0] else days - met
+
     def follow(self, node: Node) -> Callable[[], Spans]:
         """Returns a function that gives the days whose rows have changed since now. Both read the whole table."""
         column, dialect = self.column(node, node.date_column), self._session.dialect
         since = dialect.next_transaction and self._session.query(dialect.next_transaction)[0][0]
-        measure = partial(self._count, node, column, ALL_DAYS, what=dialect.row_checksum or "count(*)")
+        measure = partial(self.count, node.table.sql, column, ALL_DAYS, what=dialect.row_checksum or "count(*)")
         before = measure()
 
         def changed() -> Spans:
             starts = {start for start, _ in before.items() ^ measure().items()}
             if since:
-                starts |= self._count(node, column, ALL_DAYS, dialect.written_since(since)).keys()
+                starts |= self.count(node.table.sql, column, ALL_DAYS, dialect.written_since(since)).keys()
             return Spans((start, column.calendar.shift(start, 1)) for start in starts)
 
         return changed
@@ -100,9 +129,9 @@ class Tables:
         A look keeps the newest load time, and for each day the number and the sum of the load times that lie within
         OVERLAP of it. A row that is committed late changes the first, and one that is updated the second.
         """
-        assert source.watch
+        assert source.source_days and source.source_days.loaded_at_column
         column = self.column(source, source.date_column)
-        loaded = self.column(source, source.watch.loaded_at_column, "incrementality.loaded_at_column")
+        loaded = self.column(source, source.source_days.loaded_at_column, "incrementality.loaded_at_column")
         # One row with a load time far ahead must not hide all that follow. No zone is more than 14 hours ahead.
         latest = loaded.literal(datetime.fromtimestamp(clock, UTC) + timedelta(hours=14))
         table = source.table.sql

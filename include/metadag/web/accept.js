@@ -4,6 +4,8 @@ const LONGEST_REASON = 1000;
 const [acceptDialog, acceptForm] = [byId("accepting"), byId("accept")];
 let toAccept = null;
 
+const testOf = (cause) => cause.test ?? { name: ACCEPTED_AS[cause.kind], label: ACCEPTED_AS[cause.kind] };
+
 function datesOf({ dates }) {
   if (!dates) return {};
   return dates[0] === dates[1] ? { date: dates[0] } : { start_date: dates[0], end_date: dates[1] };
@@ -11,7 +13,7 @@ function datesOf({ dates }) {
 
 function acceptCommand(cause) {
   const dates = Object.entries(datesOf(cause)).map(([key, date]) => ` --${key.replace("_", "-")} ${date}`).join("");
-  return `metadag accept -s ${quoted(cause.selector)}${dates} --test ${quoted(cause.test.label)} --reason "..."`;
+  return `metadag accept -s ${quoted(cause.selector)}${dates} --test ${quoted(testOf(cause).label)} --reason "..."`;
 }
 
 function acceptButton(cause) {
@@ -19,7 +21,7 @@ function acceptButton(cause) {
     toAccept = cause;
     const rows = cause.rows ? `, ${counted(cause.rows, "failing row")}` : "";
     const all = cause.days ? "" : " It belongs to no day, so all present failures of this test are accepted.";
-    byId("accept-what").textContent = `${placeLabel(cause.model, cause.days)}: ${cause.test.label}${rows}.${all}`;
+    byId("accept-what").textContent = `${placeLabel(cause.model, cause.days)}: ${cause.test ? cause.test.label : KIND_WORDS[cause.kind]}${rows}.${all}`;
     acceptForm.reset();
     acceptForm.elements.reason.setCustomValidity("");
     byId("accept-outcome").replaceChildren();
@@ -45,7 +47,7 @@ function listenToAcceptForm(source) {
     event.preventDefault();
     button.disabled = true;
     // dbt's name is that of one test. A label such as `unique` would also choose others.
-    const accept = { model: toAccept.model, ...datesOf(toAccept), test: toAccept.test.name, reason: reason.value.trim() };
+    const accept = { model: toAccept.model, ...datesOf(toAccept), test: testOf(toAccept).name, reason: reason.value.trim() };
     try {
       outcome.replaceChildren(...queued(await source.trigger({ accept }), source));
       byId("accept-close").textContent = "Close";
@@ -62,7 +64,8 @@ function describeAcceptances(model, ranges, days) {
   const cards = found.slice(0, MOST_LISTED).map((one) => {
     const facts = make("dl", "");
     const fact = factsInto(facts);
-    fact("Test", one.test, one.rows && `, up to ${counted(one.rows, "failing row")}`);
+    const isOfTest = !Object.values(ACCEPTED_AS).includes(one.test);
+    fact(isOfTest ? "Test" : "Despite", one.test, isOfTest && one.rows && `, up to ${counted(one.rows, "failing row")}`);
     fact("Accepted by", one.by);
     fact("When", moment(one.at));
     fact("Reason", one.reason);

@@ -11,12 +11,16 @@ const CAUSE_WORDS = {
   blocked: "has a record that cannot be used",
 };
 
+const KIND_WORDS = { shrunk: "has shrunk", unready: "is not ready", paused: "is paused" };
+// What stands for the test's name where such a day is accepted.
+const ACCEPTED_AS = { shrunk: "max_shrink", unready: "ready_when" };
+
 const secondsOf = (days) => [days.map((day) => day * DAY)];
 const touches = (some, others) => !some || !others || some.some(([a, b]) => others.some(([c, d]) => a < d && c < b));
-const isAlike = (a, b) => a.id === b.id && a.state === b.state && a.test?.id === b.test?.id && !a.days === !b.days;
+const isAlike = (a, b) => a.id === b.id && a.state === b.state && a.kind === b.kind && a.test?.id === b.test?.id && !a.days === !b.days;
 const rowOf = (cause) => everyModel.find((model) => model.id === cause.id);
 // Two task groups of one DAG do not know of each other, but the page has the rows of both.
-const isElsewhere = (cause) => cause.elsewhere && !rowOf(cause);
+const isElsewhere = (cause) => cause.elsewhere && cause.kind !== "unready" && !rowOf(cause);
 
 function joined(spans) {
   const kept = [];
@@ -79,15 +83,15 @@ function describeCause(cause, model, source) {
   if (cause.rows) fact("Failing rows", cause.rows.toLocaleString("en"), !cause.days && ", which belong to no day");
   const more = held.length > MOST_HELD_LISTED && `and ${held.length - MOST_HELD_LISTED} more`;
   if (held.length) fact("Holds", ...held.slice(0, MOST_HELD_LISTED).map((place) => make("p", "", place)), more);
-  const isHere = cause.state === "failed" && !isElsewhere(cause);
-  const canAccept = isHere && cause.rows !== null;
+  const isHere = (cause.state === "failed" && !isElsewhere(cause)) || cause.kind === "unready";
+  const canAccept = isHere && (cause.rows !== null || cause.kind in ACCEPTED_AS);
   const actions = [
     cause.id !== model.id && rowOf(cause) && linkToCause(cause, source),
-    ["failed", "broken"].includes(cause.state) && linkToLog(cause, source),
+    cause.test && ["failed", "broken"].includes(cause.state) && linkToLog(cause, source),
     canAccept && source.mayTrigger && acceptButton(cause),
   ].filter(Boolean);
   const advice = [
-    cause.note && capital(cause.note),
+    cause.note && cause.note.replace(/^(the|a|it) /, capital).replace(/\.?$/, "."),
     isElsewhere(cause) && `This DAG does not run ${cause.model}. Go on in the calendar of the DAG that does.`,
     isHere && !canAccept && "It can be accepted once a run has counted its failing rows.",
     canAccept && source.dag && !source.mayTrigger && "Whoever may trigger this DAG can accept it.",
@@ -95,7 +99,7 @@ function describeCause(cause, model, source) {
   ];
   return make(
     "div", "piece cause",
-    make("p", "", make("b", "", placeLabel(cause.model, cause.days)), ` ${CAUSE_WORDS[cause.state]}.`),
+    make("p", "", make("b", "", placeLabel(cause.model, cause.days)), ` ${KIND_WORDS[cause.kind] ?? CAUSE_WORDS[cause.state]}.`),
     facts.children.length && facts,
     actions.length && make("div", "actions", ...actions),
     ...advice.map((text) => text && make("p", "quiet", text)),
@@ -132,13 +136,14 @@ const daysAround = (spans) => [Math.floor(Math.min(...spans.flat()) / DAY), Math
 function mendingRun(model, days, causes) {
   const select = [...new Set(causes.filter((cause) => !isElsewhere(cause)).flatMap((cause) => cause.mend))].join(" ");
   const has = (state) => causes.some((cause) => cause.state === state);
-  const purpose = has("failed") ? "Mend the data, then run" : has("broken") ? "Mend the test, then run" : "Run what it waits for";
+  const isShrunk = causes.every((cause) => cause.kind === "shrunk");
+  const purpose = isShrunk ? "Take the new rows" : has("failed") ? "Mend the data, then run" : has("broken") ? "Mend the test, then run" : "Run what it waits for";
   const isDated = (cause) => cause.state === "failed" && (cause.days || (cause.id === model.id && model.batched));
   if (!causes.every(isDated)) return { purpose, select };
   // A stale day follows the days that it reads. Any other is built only if the run names it.
   const ranges = model.ranges.filter((range) => touches([[range.start, range.end]], secondsOf(days)));
   const follows = ranges.every((range) => range.state === "stale");
-  const [start, end] = daysAround([...causes.flatMap((cause) => cause.days ?? []), ...(follows ? [] : secondsOf(days))]);
-  const isShort = end - start <= Math.max(MOST_DAYS_TO_MEND, days[1] - days[0]);
+  const [start, end] = isShrunk ? days : daysAround([...causes.flatMap((cause) => cause.days ?? []), ...(follows ? [] : secondsOf(days))]);
+  const isShort = isShrunk || end - start <= Math.max(MOST_DAYS_TO_MEND, days[1] - days[0]);
   return { purpose, select, days: isShort && [start, end] };
 }

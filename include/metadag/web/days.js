@@ -14,6 +14,16 @@ const LOOKS = {
     band: stripes(90, 22),
     means: "Its new rows failed their tests before publishing. The table keeps its old rows, if any.",
   },
+  shrunk: {
+    tile: `${BOX}<path d="M10 7v8m-3.2-3.2l3.2 3.2l3.2-3.2"/>`,
+    band: stripes(0, 22),
+    means: "A rebuild gave far fewer rows, so the table keeps the old ones.",
+  },
+  late: {
+    tile: `${BOX}<path d="M10 7.2v4.2h3"/>`,
+    band: stripes(-45, 22),
+    means: "It has not passed within the model's due_within_hours.",
+  },
   blocked: {
     tile: `${FRAME}<path d="M6.5 11h7" stroke="#fff" stroke-width="2.6"/>`,
     band: `${stripes(45, 20)}, ${stripes(-45, 20)}`,
@@ -34,6 +44,11 @@ const LOOKS = {
     band: stripes(90, 6),
     means: "It is due, and its upstream is not ready.",
   },
+  paused: {
+    tile: `${FRAME}<path d="M8 8v6m4-6v6" stroke="#fff"/>`,
+    band: stripes(45, 6),
+    means: "The model is paused. Its days are filled once it is not.",
+  },
   missing: { tile: FRAME, band: band(2), means: "It was never built, or its build did not finish." },
   accepted: {
     tile: `${BOX}<path d="M6.3 11.3l2.6 2.7 4.8-5.8"/>`,
@@ -46,16 +61,26 @@ const LOOKS = {
     band: band(6),
     means: "It passed, with no rows.",
   },
+  closed: {
+    tile: `${BOX}<path d="M6.5 11h7v4.5h-7zm1.5 0v-2a2 2 0 0 1 4 0v2"/>`,
+    band: band(10),
+    means: "No run writes it any more, unless that run reopens it.",
+  },
+  expired: {
+    tile: '<path d="M6.5 11h7" stroke="#fff" stroke-width="1.6"/>',
+    band: stripes(90, 2),
+    means: "Its rows were deleted, as the model's keep_days asks.",
+  },
 };
 const GRAVITY = Object.keys(LOOKS);
 const isTrouble = (look) => GRAVITY.indexOf(look) < GRAVITY.indexOf("accepted");
 const graver = (one, other) => (GRAVITY.indexOf(one) <= GRAVITY.indexOf(other) ? one : other);
 
 function lookOf(state, flags) {
-  if (state === "failed") return flags.includes("withheld") ? "withheld" : state;
-  const held = ["blocked", "waiting"].find((flag) => flags.includes(flag));
-  const passed = state === "passed" ? ["accepted", "empty"].find((flag) => flags.includes(flag)) : null;
-  return held ?? passed ?? state;
+  const first = (...looks) => looks.find((look) => flags.includes(look));
+  if (state === "failed") return first("withheld", "shrunk") ?? state;
+  if (state === "passed") return first("blocked", "waiting", "accepted", "expired", "empty", "closed") ?? state;
+  return first("blocked", "late", "paused", "waiting") ?? (state !== "untested" && first("closed") || state);
 }
 
 // Adds `runs`, the stretches of whole days that look alike. A day of an hourly model looks like its gravest hour.

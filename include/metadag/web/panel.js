@@ -4,9 +4,10 @@ const MOST_LISTED = 6;
 const FLAGS = {
   empty: "No rows.",
   adopted: "Adopted: it was built before metadag kept its record.",
-  accepted: "Rows that fail a test have been accepted.",
+  accepted: "Somebody has accepted it as it is.",
   withheld: "Its new rows were withheld before publishing. The table keeps its old rows, if any, until a run publishes them.",
   code_changed: "Built with older model code.",
+  ...Object.fromEntries(["shrunk", "late", "paused", "closed", "expired"].map((flag) => [flag, `${flag[0].toUpperCase()}${flag.slice(1)}. ${LOOKS[flag].means}`])),
 };
 const form = byId("trigger");
 
@@ -44,7 +45,7 @@ async function showChoice(source) {
 }
 
 const factsInto = (list) => (name, ...said) => list.append(make("dt", "", name), make("dd", "", ...said));
-const isHeld = (range) => ["blocked", "waiting"].includes(range.look);
+const isHeld = (range) => ["blocked", "waiting"].some((flag) => range.flags.includes(flag));
 const moment = (at) => `${isoMinute(at)} UTC, ${age(at)}`;
 
 function piece(model, range, days) {
@@ -53,17 +54,17 @@ function piece(model, range, days) {
     if (model.grain !== "hour") return dayLabel(start / DAY, end / DAY);
     return [start, end].map((edge) => isoMinute(edge).slice(days[1] - days[0] > 1 ? 5 : 11)).join(" to ");
   };
-  const word = isHeld(range) || range.look === "withheld" ? `${range.look}, ${range.state}` : range.look;
+  const word = isHeld(range) || ["withheld", "shrunk", "late", "closed"].includes(range.look) ? `${range.look}, ${range.state}` : range.look;
   // The cards below say more of it than the range's own sentence, except what a waiting day reads directly.
   const cards = range.look === "accepted" ? model.accepted.map((one) => one.days) : model.causes.map((one) => one.explains);
   const isTold = range.look !== "waiting" && cards.some((spans) => touches(spans, [[range.start, range.end]]));
-  const sentence = !isTold && range.cause?.replace(/^(the|a|it|days) /, capital).replace(/\.?$/, ".");
+  const sentence = !isTold && range.cause?.replace(/^(the|a|its?|days) /, capital).replace(/\.?$/, ".");
   const flags = range.flags.filter((flag) => flag in FLAGS && flag !== range.look);
   return make(
     "div", "piece",
     make("div", "state", mark(range.look), capital(word), days && make("small", "", label())),
     sentence && make("p", "", sentence),
-    (!sentence || range.look === "withheld") && make("p", "", LOOKS[range.look].means),
+    (!sentence || ["withheld", "late", "paused", "closed"].includes(range.look)) && make("p", "", LOOKS[range.look].means),
     ...flags.map((flag) => make("p", "quiet", FLAGS[flag])),
   );
 }

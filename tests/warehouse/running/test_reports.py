@@ -1,4 +1,4 @@
-from metadag.cli import options, show
+from metadag.cli import options, show_status
 from metadag.execution import reports
 from metadag.execution.run import open_run
 from support.lab import ref
@@ -14,5 +14,5 @@ def test_status_shows_the_failed_test_of_a_model_without_days(lab, capsys):
         report, page = reports.status(run), reports.page(run)
     assert report["other_failures"] == [{"model": "mart", "test": "unique_mart_amount", "label": "unique on amount"}]
     assert len(page["models"]) == 2
-    show.status(report)
+    show_status.status(report)
     assert "failed: the test unique on amount of mart." in capsys.readouterr().out

@@ -1,0 +1,82 @@
+"""What a run does when it is asked to write closed days."""
+
+from collections.abc import Iterable, Iterator
+
+from metadag.errors import InputError
+from metadag.execution.run import Run
+from metadag.execution.selection import LeftOut
+from metadag.periods import NO_DAYS, Spans
+from metadag.planning import closing, corrections
+from metadag.planning.state import ProjectState
+from metadag.project.nodes import Node, Role
+
+_REOPEN = "--reopen, or the conf reopen"
+
+
+def check_run(run: Run) -> None:
+    """Refuses a full refresh of any model with closed days, and a run whose dates are all closed."""
+    conf, batched = run.request.conf, _batched(run)
+    if conf.full_refresh:
+        check_refresh(run, batched)
+    if not conf.has_dates or conf.retest:
+        return
+    parts: list[LeftOut] = []
+    for node in batched:
+        state = run.state(node)
+        if (conf.days(node.batching.calendar) & state.due(node)) - closing.unwritable(state, node):
+            return
+        parts += days_left_out(state, node)
+    if parts:
+        part = parts[0]
+        raise InputError(
+            f"Every day that this run asks for is closed, such as {part.first} of {part.model}: {part.cause}"
+        )
+
+
+def check_before(run: Run, node: Node) -> None:
+    """The same, if no selected node is built before this one. So nothing is written before the refusal."""
+    conf = run.request.conf
+    if conf.full_refresh or conf.has_dates:
+        if not any(other.is_built and other.id in run.selected for other in run.project.ancestors(node)):
+            check_run(run)
+        elif node.role is Role.BATCHED:
+            check_refresh(run, [node])
+
+
+def check_refresh(run: Run, nodes: Iterable[Node]) -> None:
+    """Refuses a full refresh that would drop closed days of these batched models."""
+    lines = []
+    for node in () if run.request.conf.reopen else nodes:
+        if corrections.is_refreshing(run.request, node, run.stored(node)) and not run.project.pause_of(node):
+            state, calendar = run.state(node), node.batching.calendar
+            built = {cause: days & state.built(node) for cause, days in closing.by_cause(state, node).items()}
+            lines += [f"- {node.name} {calendar.describe(days)}: {cause}." for cause, days in built.items() if days][:1]
+    if lines:
+        raise InputError(
+            "\n".join(["A full refresh would drop closed days, which may be the only copy:", *lines, ""])
+            + "Leave those models out. To add a column, set on_schema_change: append_new_columns and run with dates. "
+            + f"To drop the days all the same, add {_REOPEN}."
+        )
+
+
+def left_out(run: Run) -> list[LeftOut]:
+    """The closed days that the run's dates name."""
+    nodes = () if run.request.routine else _batched(run)
+    return [part for node in nodes for part in days_left_out(run.state(node), node)]
+
+
+def days_left_out(state: ProjectState, node: Node) -> Iterator[LeftOut]:
+    """Those of one model."""
+    request, calendar = state.request, node.batching.calendar
+    asked = NO_DAYS if request.conf.retest else request.named_days(calendar) & state.due(node)
+    left: Spans = asked and asked & closing.unwritable(state, node)
+    for cause, days in closing.by_cause(state, node).items() if left else ():
+        for span in days & left:
+            yield LeftOut(
+                f"closed, since {cause}. To write it, add {_REOPEN}.", None, node.name, *calendar.first_and_last(span)
+            )
+        left -= days
+
+
+def _batched(run: Run) -> list[Node]:
+    return [node for node in run.project.in_order(run.selected) if node.role is Role.BATCHED]
