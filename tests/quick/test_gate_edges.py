@@ -107,7 +107,7 @@ def test_each_test_runs_once_after_what_it_reads_and_before_whoever_waits(seed, 
     above = {task.task_id: reach(task.task_id, lambda id: dag.get_task(id).upstream_task_ids) for task in dag.tasks}
     builders = {id: set() for id in project.nodes}
     for task in dag.tasks:
-        if spec(task) and type(task).__name__ not in ("MetaTestOperator", "MetaAnnounceOperator"):
+        if spec(task) and spec(task).step.node and type(task).__name__ != "MetaTestOperator":
             builders[spec(task).step.node].add(task.task_id)
 
     for id, tasks in builders.items():

@@ -72,6 +72,7 @@ def random_project(rng):
                 reads_days_before=rng.choice([0, 0, 2]),
                 reads_days_after=rng.choice([0, 0, 0, 1]),
                 ordered=rng.random() < 0.2,
+                max_shrink=1,
                 grain=rng.choice(["day"] * 14 + ["hour", "month"]),
                 timezone=rng.choice(["UTC"] * 4 + ["Europe/Berlin", "America/New_York"]),
             )
@@ -156,7 +157,11 @@ class World:
         return ["table" if node.id in self.tables else None for node in nodes]
 
     def count_rows(self, node, days=ALL_DAYS):
-        return {row.start: 1 for row in within(self.tables[node.id], days)}
+        return {row.start: self.size(row) for row in within(self.tables[node.id], days)}
+
+    def size(self, row):
+        """How many rows of a real table it stands for."""
+        return 1
 
     def has_rows(self, node, days=ALL_DAYS):
         return bool(self.count_rows(node, days))
@@ -182,8 +187,10 @@ class World:
         for start, end in meta.calendar.units(days):
             low, high = read_by(meta, start, end)
             if seen := {row for row in read if row.start < high and row.end > low}:
-                seen |= {row for row in rows if row.start < start and meta.ordered}
-                rows.add(Row(start, end, zlib.crc32(repr(sorted(map(repr, seen))).encode()), False))
+                rows.add(self._row(start, end, seen, {row for row in rows if row.start < start and meta.ordered}))
+
+    def _row(self, start, end, read, earlier):
+        return Row(start, end, zlib.crc32(repr(sorted(map(repr, read | earlier))).encode()), False)
 
     # dbt
 
@@ -290,7 +297,8 @@ class World:
         for ended in steps.tasks(self.project, selected, do, lambda planned: self.rng.sample(planned, len(planned))):
             assert failures or ended["state"] != "upstream_failed", f"{ended['task']} is stopped, though nothing failed"
             if ended["cause"]:
-                assert isinstance(ended["error"], GateError | WarehouseError), ended["cause"]
+                is_refusal = isinstance(ended["error"], InputError) and "closed" in ended["cause"]
+                assert is_refusal or isinstance(ended["error"], GateError | WarehouseError), ended["cause"]
                 failures.append(ended["cause"])
             yield
         return failures
@@ -322,7 +330,7 @@ class Staged:
         return self.world.test(windows, now, unstored, {self.node.id: within(self.rows, days)}), days
 
     def count_rows(self, days):
-        return {row.start: 1 for row in within(self.rows, days)}
+        return {row.start: self.world.size(row) for row in within(self.rows, days)}
 
     def keep_only(self, days):
         self.rows = within(self.rows, days)
@@ -337,7 +345,7 @@ class Staged:
     def publish_days(self, passed, span, recreate, *_):
         world, days = self.world, Spans([span])
         world._may_crash()
-        for test in world.project.tests_of(self.node):
+        for test in world.project.tests_aside(self.node):
             for row in within(self.rows, days):
                 assert world.may_flow(test, row), f"{self.node.id} published {row} before {test.id}"
         old = () if recreate else world.tables.get(self.node.id, ())

@@ -23,7 +23,7 @@ _MOST_FIRST_TRIES = 3
 
 REASONS = {
     "missing": "never built, or its build did not finish",
-    "failed": "it has shrunk, or a test failed on it or on a view or table that reads it",
+    "failed": "a test failed on it or on a view or table that reads it, or it has shrunk",
     "stale": "what it read has been written again",
     "requested": "this run asks for it",
     "incomplete": "it was not over when it was built",

@@ -87,9 +87,13 @@ def _keep_shrunk_days(run: Run, state: ProjectState, node: Node, guarded: Spans,
         return
     days = left_out = shrinking.days_of(found)
     if state.is_ordered(node):
-        # Its later days were computed from the rows that are not written, so they are built again.
-        days, left_out = Spans(days.items[:1]), onwards(days)
-        found = [one for one in found if Spans([one.day]) & days]
+        # It goes in date order: the days before are written first, and those after were computed from the wrong rows.
+        left_out = onwards(days)
+        days = NO_DAYS if cleared.days - left_out else Spans(days.items[:1])
+    cleared.withheld, cleared.days = days, cleared.days - left_out
+    cleared.staged.keep_only(cleared.days)
+    if not (found := [one for one in found if Spans([one.day]) & days]):
+        return
     unrecorded = {one.day[0]: old[one.day[0]] for one in found if Spans([one.day]) - state.built(node)}
     run.record(node, [*corrections.as_they_are(node, unrecorded), Shrunk(days=found, saw=state.visible(node))])
     log.info(
@@ -98,8 +102,6 @@ def _keep_shrunk_days(run: Run, state: ProjectState, node: Node, guarded: Spans,
         node.batching.calendar.describe(days),
         shrinking.describe(state, node, found),
     )
-    cleared.withheld, cleared.days = days, cleared.days - left_out
-    cleared.staged.keep_only(cleared.days)
 
 
 def _withhold_failing_days(run: Run, state: ProjectState, node: Node, tests: list[Assertion], cleared: Cleared) -> None:

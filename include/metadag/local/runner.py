@@ -108,7 +108,7 @@ class LocalRunner:
         """Queues the jobs of a step whose turn has come, or ends it if it has none."""
         if self._graph.is_stopped(step, self._failed):
             self._failed[step] = None
-            self._ends[step, None] = ("skipped" if step.action is Action.ALERT else "upstream_failed", None, None)
+            self._ends[step, None] = ("upstream_failed", None, None)
         elif jobs := self._jobs(step):
             self._queue += jobs
             self._unfinished[step] = len(jobs)
@@ -165,6 +165,9 @@ class LocalRunner:
 
     def _task_ends(self) -> Iterator[TaskEnd]:
         for step, id in task_ids(self._graph).items():
+            # It is no part of the dbt project, so it is listed only when it has something to say.
+            if step.action is Action.ALERT and self._ends[step, None][0] != "failed":
+                continue
             batches = [] if (step, None) in self._ends else self._plans[step.node]
             labels: list[str | None] = [batch.label for batch in batches] or [None]
             yield from (TaskEnd(id, label, *self._ends[step, label]) for label in labels)

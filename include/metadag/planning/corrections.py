@@ -27,12 +27,14 @@ def adoption(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
 
 
 def stranded(state: ProjectState, node: Node) -> Spans:
-    """The days that were built once, then lost or half-written, and have closed since. Their rows may be there."""
+    """The days that were lost or half-written, and have closed since. Their rows may be there all the same."""
     history = state.history(node)
     unbuilt = history.days.where(lambda day: day.status != "built")
     if not unbuilt or history.recreate:
         return NO_DAYS
-    return unbuilt & closing.closed(state, node) & history.days.built_after(0)
+    # The rows of a day that was never begun are strays from other days' batches.
+    begun = history.days.built_after(0) | history.days.where(lambda day: day.status == "writing")
+    return unbuilt & begun & closing.closed(state, node)
 
 
 def as_they_are(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:

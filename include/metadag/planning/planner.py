@@ -75,9 +75,10 @@ def _wanted(state: ProjectState, node: Node) -> tuple[dict[str, Spans], Spans]:
         wanted |= reasons[reason]
     certain = wanted
     if state.is_ordered(node) and not state.request.backfill:
-        # A day that stays empty or withheld changes nothing, so what follows it is not certain to be needed.
+        # A day that stays empty, withheld or shrunk changes nothing, so what follows it is not certain to be needed.
         later = (state.built(node) & due & onwards(wanted)) - wanted
-        certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS) - withheld.days(state, node))
+        unchanged = withheld.days(state, node) | shrinking.days_of(shrinking.recorded(state, node))
+        certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS) - unchanged)
         reasons["stale"] |= later
     return reasons, certain
 
@@ -87,10 +88,13 @@ def _paced(
 ) -> list[Span]:
     """The `most` batches to build first. Days that every run tries again must not keep the others from their turn."""
     if state.is_ordered(node) or node.strategy.in_date_order:
-        pressing = certain - reasons.get("empty", NO_DAYS)
+        ranks = [certain - reasons.get("empty", NO_DAYS)]
     else:
-        batches, pressing = batches[::-1], certain - reasons.get("empty", NO_DAYS) - reasons["failed"]
-    return sorted(sorted(batches, key=lambda batch: not Spans([batch]) & pressing)[:most])
+        batches, ranks = (
+            batches[::-1],
+            [reasons["missing"] | reasons["stale"] | reasons["requested"], reasons["failed"]],
+        )
+    return sorted(sorted(batches, key=lambda batch: [not Spans([batch]) & days for days in ranks])[:most])
 
 
 def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:

@@ -41,7 +41,7 @@ def test_a_late_row_for_a_purged_day_leaves_its_rows_and_fails_only_the_alert(la
     assert "fact 2024-01-05..2024-01-05 has shrunk: a rebuild gave 1 row(s) where there were 24" in ended.log
     assert all(way in ended.log for way in ("keep_days", "accept the day", "run with its date"))
     assert (flagged(lab, "fact", "shrunk"), beside(lab)) == ([(days(5), "failed")], [])
-    assert lab.status("daily", NOW) == [(days(1, 30), "passed")]
+    assert lab.status("daily", NOW) == [(days(1, 31), "passed")]
 
 
 def test_an_adopted_day_is_guarded_even_if_it_is_the_newest(step_lab):
