@@ -14,6 +14,7 @@ from metadag.cli import options
 from metadag.execution import reports
 from metadag.execution.run import open_run
 from metadag.web.page import render
+from support import history
 from support.calendar_page import CalendarPage, box_of
 from support.days import spoil
 from support.lab import Lab, ref
@@ -185,6 +186,8 @@ def test_shows_what_the_last_release_published(page):
 def test_no_two_states_look_alike_in_one_colour(page):
     states = [["passed"], ["passed", "empty"], ["failed"], ["stale"], ["untested"], ["missing"]]
     states += [["missing", "waiting"], ["missing", "blocked"], ["failed", "withheld"], ["passed", "accepted"]]
+    states += [["failed", "shrunk"], ["missing", "late"], ["missing", "paused"], ["passed", "closed"]]
+    states += [["passed", "expired"]]
     page.emulate_media(forced_colors="active")
     calendar = show(page, *(model(f"m{index}", (0, 400, *state)) for index, state in enumerate(states)))
 
@@ -221,3 +224,38 @@ def test_one_bad_day_is_found_among_a_thousand_models_and_three_years(page):
     expect(page.get_by_role("img", name="2024-02-10: failed")).to_be_in_viewport()
     page.keyboard.press("Shift+ArrowRight")
     expect(calendar.details).to_contain_text("2024-02-10 to 2024-02-11")
+
+
+def test_each_flag_of_a_days_life_is_shown_and_explained_with_commands_that_work(step_lab, page):
+    lab = step_lab
+    history.declare(lab, **history.WATCHED, ready_when="count(*) > 0")
+    lab.batched("fact", due_within_hours=2)
+    lab.batched("books", ref("fact"), keep_days=25, close_after_days=20)
+    lab.batched("resting", ref("fact"), meta={"paused": "<b>Not</b> now"})
+    history.load(lab, last="2024-01-28")
+    lab.run(history.NOW)
+    lab.sql("delete from @.events where date = '2024-01-05'")
+    history.late_row(lab, "2024-01-05")
+    assert lab.run(history.NOW).failed == ["metadag_alerts"]
+
+    calendar = show_lab(page, lab, as_of=history.NOW)
+
+    def looks(model):
+        return [days.rpartition(" ")[2] for days in calendar.days(model)]
+
+    assert looks("fact") == ["passed", "shrunk", "passed", "late", "waiting"]
+    assert (looks("books"), looks("resting")) == (["expired", "closed", "passed", "waiting"], ["paused"])
+    for model, day, said in [
+        ("books", 2, "deleted under the model's keep_days"),
+        ("books", 8, "older than the model's close_after_days"),
+        ("resting", 2, "paused (<b>Not</b> now)"),
+        ("fact", 29, "raw.events 2024-01-29 to 2024-01-30 is not ready"),
+        ("fact", 5, "gave 1 row(s) where there were 24"),
+    ]:
+        calendar.choose(model, day)
+        expect(calendar.details).to_contain_text(said)
+        if model == "fact":
+            command = shlex.split(calendar.details.locator("code").inner_text())
+            assert metadag(lab.folder, *command[1:-1], "Known").returncode == 0
+    assert calendar.form() == {"start_date": "2024-01-05", "end_date": "2024-01-05", "select": "fact+"}
+    assert lab.run(history.NOW).state == "success"
