@@ -5,7 +5,7 @@ import pytest
 from metadag.errors import InputError
 from metadag.planning.request import read_conf
 from metadag.project.manifest import read_project
-from support.manifests import batched, manifest, node
+from support.manifests import batched, data_test, manifest, node
 
 
 def source(**keys):
@@ -66,7 +66,11 @@ def test_paused_is_read_as_typed(typed, reason):
     assert read_project(manifest(node("m", meta={"paused": typed}))).nodes["model.p.m"].paused == reason
 
 
-def test_paused_in_the_wrong_place_is_reported():
+def test_a_key_in_the_wrong_place_is_reported():
+    assert codes(batched("m", ready_when="count(*) > 1")) == [("error", "misplaced-key")]
+    assert codes(batched("m", meta={"closed_before": "2024-01-01"})) == [("warning", "misplaced-key")]
+    assert codes(node("raw.events", resource="source", meta={"keep_days": 9})) == [("warning", "misplaced-key")]
+    assert codes(node("m", meta={"Pause": "Down."})) == [("warning", "unknown-key")]
     assert codes(batched("m", paused="Down.")) == [("error", "misplaced-key")]
     assert codes(node("raw.events", resource="source", meta={"paused": "Down."})) == [("warning", "misplaced-key")]
 
@@ -89,3 +93,9 @@ def test_a_range_that_is_longer_than_an_upstreams_gets_a_warning(parent, child, 
 def test_flags_that_contradict_each_other_are_refused(conf):
     with pytest.raises(InputError, match="cannot go with"):
         read_conf(conf)
+
+
+def test_a_relationship_to_days_that_expire_gets_a_warning():
+    parent = batched("up", keep_days=9)
+    child = batched("m", [parent])
+    assert codes(parent, child, data_test("t", [child, parent], "relationships")) == [("warning", "keep-days")]

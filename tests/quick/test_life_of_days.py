@@ -69,8 +69,8 @@ def some_run(world, rng):
     # Without keep_days, a run that asks for a purged day gets what it asks for.
     first = rng.randrange(START if is_declared(world) else max(START, world.today - 8 * DAY), world.today, DAY)
     selected = rng.choice([None, None, None, rng.sample(sorted(world.project.nodes), 2)])
-    if selected:
-        # A table that is left out is an old copy, which ready_when knows nothing of.
+    if selected and not world.project.nodes["watched"].ready_when:
+        # A table that is left out is an old copy, of which nothing but ready_when would warn.
         selected += [node.id for node in world.project.nodes.values() if not node.incrementality]
     match rng.choice(["routine"] * 5 + ["dates", "backfill", "catchup", "cleared", "refresh"]):
         case "dates":
@@ -80,7 +80,7 @@ def some_run(world, rng):
         case "catchup":
             return checked_run(world, {"as_of": day_name(first + DAY)}, historical=True)
         case "cleared":
-            return checked_run(world, interval=(first, first + DAY), clears=1)
+            return checked_run(world, interval=(first, first + DAY), clears=1, name=f"run{rng.randint(0, world.runs)}")
         case "refresh" if is_declared(world) and any(has_closed_rows(world, node) for node in models(world)):
             return checked_run(world, {"full_refresh": True})
     return checked_run(world, selected=selected)
@@ -134,7 +134,9 @@ def assert_heals(world):
             assert found == within(expected[node.id], days), f"{NOT_HEALED}: {node.id}"
         assert not (state.missing(node) & days), f"{NOT_HEALED}: {node.id} has holes"
         too_old = Spans.between(START, world.today - (node.keep_days or 10_000) * DAY)
-        assert not within(world.tables.get(node.id, ()), too_old), f"{NOT_HEALED}: {node.id} keeps too much"
+        # An ordered model keeps the day that it goes on from.
+        kept = within(world.tables.get(node.id, ()), too_old)
+        assert len(kept) <= node.batching.ordered, f"{NOT_HEALED}: {node.id} keeps too much"
 
 
 def planned(world):
@@ -165,7 +167,7 @@ def test_the_histories_have_days_of_every_kind(monkeypatch):
     ("owner", "name", "bug", "complaint"),
     [
         (shrinking, "shrunk_days", lambda *_: [], ROWS_LOST),
-        (closing, "_reading_lost_days", lambda *_: (), ROWS_LOST),
+        (closing, "reading_lost_days", lambda *_: (), ROWS_LOST),
         (closing, "_by_own_keys", lambda *_: {}, CLOSED_WRITTEN),
         (expiry, "_needed_by", lambda *_: NO_DAYS, DELETED_EARLY),
         (readiness, "unready", lambda *_: NO_DAYS, HALF_LOADED),

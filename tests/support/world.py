@@ -282,10 +282,10 @@ class World:
 
     # Airflow
 
-    def tasks(self, conf=None, selected=None, most_tasks=None, **kind):
+    def tasks(self, conf=None, selected=None, most_tasks=None, name=None, **kind):
         """One run. Yields between its tasks, so that runs can be interleaved, and returns the failed nodes."""
         self.runs += 1
-        request = Request(f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
+        request = Request(name or f"run{self.runs}", self.clock, self.clock, read_conf(conf or {}), **kind)
         backend = Backend(self, self, self, self, no_lock)
         selected = frozenset(selected or self.project.nodes)
         limit, failures = most_tasks or self.rng.choice([2, 1024]), []

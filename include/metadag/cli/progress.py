@@ -98,7 +98,7 @@ class Watcher(logging.Handler):
             return self.warn(str(result.error))
         if result.error:
             doing += " failed"
-        elif result.written:
+        elif job.batch and result.written:
             doing += f": {sum(one.rows for one in result.written):,} row(s)"
         elif job.step.action is Action.ALERT:
             return None

@@ -19,6 +19,7 @@ from metadag.planning.task_ids import task_ids
 from metadag.project.graph import Project
 from metadag.warehouse.session import Settings
 
+_NOTED = {"empty": "Came out empty", "fewer": "Fewer rows than before", "expired": "Deleted under keep_days"}
 _ONE_AT_A_TIME = (
     "Each task runs the project's on-run-start and on-run-end hooks, so tasks run one at a time. "
     "Give --threads if those hooks can run beside other tasks."
@@ -33,7 +34,7 @@ class Ended(NamedTuple):
     unselected: frozenset[str]
     """The ids of the tasks that `--select` leaves with nothing to do."""
     notes: Sequence[str] = ()
-    """Which days came out empty, or with fewer rows than before."""
+    """Which days came out empty or with fewer rows than before, and which were deleted."""
 
     @property
     def selected_tasks(self) -> list[TaskEnd]:
@@ -79,7 +80,8 @@ def run(
 
 def _notes(project: Project, written: list[Written]) -> list[str]:
     lines = []
-    for what, days_of in (("Came out empty", attrgetter("empty")), ("Fewer rows than before", attrgetter("shrank"))):
+    for field, what in _NOTED.items():
+        days_of = attrgetter(field)
         days: dict[str, Spans] = defaultdict(Spans)
         for one in filter(days_of, written):
             days[one.node] |= days_of(one)

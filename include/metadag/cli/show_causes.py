@@ -70,7 +70,7 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
             return [f'To keep the old rows: {accept} "..."', f"To take the new ones: {rebuild}"]
         case ["closed"]:
             return [
-                f"Delete its bad rows, or mend the data and then: {rebuild} --reopen",
+                f"Delete its bad rows. Or, if all that it reads is still there, mend that and then: {rebuild} --reopen",
                 f'Or let it flow on: {accept} "..."',
             ]
     if cause["state"] != "failed":

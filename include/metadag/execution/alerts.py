@@ -11,7 +11,7 @@ from metadag.project.nodes import Node
 
 
 def raise_alerts(run: Run) -> None:
-    """Once the batches are built. A day that then fails its test fails the run anyway."""
+    """Raises for shrunk and late days. It need not wait for tests: a day that fails one fails the run anyway."""
     if lines := [line for its in alerts(run).values() for line in its]:
         raise GateError("\n".join(lines))
 

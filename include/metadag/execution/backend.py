@@ -28,7 +28,7 @@ class LedgerStore(Protocol):
     def append(self, key: str, events: list[Event], stamp: Stamp) -> None: ...
 
 
-class TableReader(Protocol):
+class TableAccess(Protocol):
     """Looking at the models' tables, and deleting expired days. `warehouse.tables.Tables` explains the methods."""
 
     def forget(self) -> None: ...
@@ -93,7 +93,7 @@ class Backend:
     """All that a step does to the outside. Tests of the planning put one in memory in its place."""
 
     ledger: LedgerStore
-    tables: TableReader
+    tables: TableAccess
     dbt: Builder
     staging: Stager
     lock: Lock

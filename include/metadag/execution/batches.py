@@ -8,7 +8,7 @@ from metadag.execution.gating import catch_up, raise_if_held
 from metadag.execution.other_days import OtherDays, StartOver
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run, Written
-from metadag.ledger.events import Began, BuiltBatch, Event, Lost
+from metadag.ledger.events import Began, BuiltBatch, Lost, Rows
 from metadag.periods import NO_DAYS, Spans
 from metadag.planning import corrections, planner, scope, shrinking
 from metadag.planning.batches import Batch, Progress, is_in_order, next_days
@@ -79,20 +79,20 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
                 counts = run.backend.tables.count_rows(node, built.days | others.finish())
                 units = planner.counted_units(calendar, counts)
                 own = [unit for unit in units if span[0] <= unit[0] < span[1]]
-                _record_built(run, state, node, built.but(rows=own), others.outcome(units))
+                _record_built(run, state, node, built.but(rows=own), others, units)
                 others.explain(own)
                 progress.finished |= built.days
                 state = _state(run, node, batch)
         return bool(next_days(state, node, progress))
 
 
-def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, others: list[Event]) -> None:
-    """And says how many rows the days have, and which are empty or have fewer than before."""
+def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, others: OtherDays, units: Rows) -> None:
+    """Records a batch, and logs its rows and the days that are empty or have fewer than before."""
     describe, rows = node.batching.calendar.describe, sum(count for *_, count in built.rows)
     empty = built.days - Spans(unit[:2] for unit in built.rows)
     fewer = shrinking.lost_rows(state, node, built.days, built.rows)
-    far_fewer = shrinking.lost_rows(state, node, fewer, built.rows, min(node.batching.max_shrink, 0.5))
-    run.record(node, [built.but(shrank=far_fewer) if far_fewer else built, *others])
+    far_fewer = shrinking.let_shrink(state, node, fewer, built.rows, others.built)
+    run.record(node, [built.but(shrank=far_fewer) if far_fewer else built, *others.outcome(units)])
     run.written.append(Written(node.id, rows, empty, fewer))
     notes = [
         f" {what}: {describe(days)}." for what, days in (("Empty", empty), ("Fewer rows than before", fewer)) if days

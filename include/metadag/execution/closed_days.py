@@ -1,6 +1,7 @@
 """What a run does when it is asked to write closed days."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterator
 
 from metadag.errors import InputError
 from metadag.execution.run import Run
@@ -10,14 +11,15 @@ from metadag.planning import closing, corrections
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
+log = logging.getLogger("metadag")
+
 _REOPEN = "--reopen, or the conf reopen"
 
 
 def check_run(run: Run) -> None:
     """Refuses a full refresh of any model with closed days, and a run whose dates are all closed."""
     conf, batched = run.request.conf, _batched(run)
-    if conf.full_refresh:
-        check_refresh(run, batched)
+    check_refresh(run, batched)
     if not conf.has_dates or conf.retest:
         return
     parts: list[LeftOut] = []
@@ -36,27 +38,44 @@ def check_run(run: Run) -> None:
 def check_before(run: Run, node: Node) -> None:
     """The same, if no selected node is built before this one. So nothing is written before the refusal."""
     conf = run.request.conf
-    if conf.full_refresh or conf.has_dates:
-        if not any(other.is_built and other.id in run.selected for other in run.project.ancestors(node)):
-            check_run(run)
-        elif node.role is Role.BATCHED:
-            check_refresh(run, [node])
+    above = run.project.ancestors(node) if conf.full_refresh or conf.has_dates else None
+    if above is not None and not any(other.is_built and other.id in run.selected for other in above):
+        check_run(run)
 
 
-def check_refresh(run: Run, nodes: Iterable[Node]) -> None:
+def check_refresh(run: Run, nodes: list[Node]) -> None:
     """Refuses a full refresh that would drop closed days of these batched models."""
-    lines = []
-    for node in () if run.request.conf.reopen else nodes:
-        if corrections.is_refreshing(run.request, node, run.stored(node)) and not run.project.pause_of(node):
-            state, calendar = run.state(node), node.batching.calendar
-            built = {cause: days & state.built(node) for cause, days in closing.by_cause(state, node).items()}
-            lines += [f"- {node.name} {calendar.describe(days)}: {cause}." for cause, days in built.items() if days][:1]
+    request, lines = run.request, list[str]()
+    if not request.conf.full_refresh or request.conf.reopen:
+        return
+    state = run.state(*nodes)
+    for node in nodes:
+        history, calendar = state.history(node), node.batching.calendar
+        if corrections.is_refreshing(request, node, history) and not run.project.pause_of(node):
+            # An earlier refresh that has not replaced the table has left its rows.
+            there = history.days.where(lambda day: day.has_rows) if history.recreate else state.built(node)
+            closed = closing.by_cause(state, node) | dict(closing.reading_lost_days(state, node))
+            found = {cause: days & there for cause, days in closed.items()}
+            lines += [f"- {node.name} {calendar.describe(days)}: {cause}." for cause, days in found.items() if days][:1]
     if lines:
         raise InputError(
             "\n".join(["A full refresh would drop closed days, which may be the only copy:", *lines, ""])
             + "Leave those models out. To add a column, set on_schema_change: append_new_columns and run with dates. "
             + f"To drop the days all the same, add {_REOPEN}."
         )
+
+
+def record(run: Run, node: Node) -> None:
+    """Records which days the model can no longer build, and warns of those that are new. The caller holds its lock."""
+    state, known = run.state(node), run.stored(node).unavailable
+    new = (closing.unavailable(state, node) - known) & state.missing(node) & closing.unwritable(state, node)
+    for cause, days in closing.by_cause(state, node).items():
+        if days & new:
+            log.warning(
+                "%s %s is missing and closed, since %s.", node.name, node.batching.calendar.describe(days & new), cause
+            )
+            new -= days
+    run.record(node, closing.record(state, node))
 
 
 def left_out(run: Run) -> list[LeftOut]:

@@ -2,8 +2,9 @@
 
 import logging
 
-from metadag.execution.run import Run
+from metadag.execution.run import Run, Written
 from metadag.ledger.events import Expired
+from metadag.periods import NO_DAYS
 from metadag.planning import expiry, scope
 from metadag.project.nodes import Node
 
@@ -11,7 +12,7 @@ log = logging.getLogger("metadag")
 
 
 def expire(run: Run, node: Node) -> None:
-    """The caller holds the model's lock, so no reader is being built."""
+    """Deletes the days that are due to expire. The caller holds the model's lock, so no reader is being built."""
     if not node.keep_days or not run.request.routine or run.request.historical:
         return
     state, calendar = run.state(*scope.with_readers(run.project, node)), node.batching.calendar
@@ -24,4 +25,5 @@ def expire(run: Run, node: Node) -> None:
     if days and not run.is_unbuilt(node) and run.backend.tables.has_rows(node, days):
         run.backend.tables.delete_days(node, days)
     if planned.days:
+        run.written.append(Written(node.id, 0, NO_DAYS, NO_DAYS, planned.days))
         log.info("Deleted %s %s, as keep_days is %s.", node.name, calendar.describe(planned.days), node.keep_days)

@@ -26,7 +26,10 @@ class OtherDays:
         self._run, self._node, self._window, self._jointly = run, node, window, jointly
         self._traits = state.history(node).traits
         self._is_ordered = state.is_ordered(node)
-        self._final, self._unwritable = closing.final(state, node), closing.unwritable(state, node)
+        self._protected, self._unwritable = (
+            closing.protected_from_other_batches(state, node),
+            closing.unwritable(state, node),
+        )
         self._filled = NO_DAYS
         self._given: Counter[int] | None = None
         self.built = NO_DAYS if recreate else state.built(node)
@@ -46,11 +49,11 @@ class OtherDays:
             raise StartOver
         self._check_order(change)
         changed = change.days - Spans([window])
-        if final := changed & self._final:
+        if protected := changed & self._protected:
             describe = node.batching.calendar.describe
             raise InputError(
                 f"{node.name} ({node.file}): nothing was written for {describe(Spans([window]))}, because that would "
-                f"change rows of {describe(final)}, which closed_before or close_after_days has closed. Have its SQL "
+                f"change rows of {describe(protected)}, which the model's own keys have closed. Have its SQL "
                 f"leave those rows alone, add {node.date_column} to its unique_key, or run once with --reopen."
             )
         overwritten = (changes.overwritten(node, window, change, self.reach) & self.built) - self._unwritable

@@ -8,11 +8,11 @@ from metadag.execution import closed_days, expiring, publishing, selection, sour
 from metadag.execution.batches import build
 from metadag.execution.gating import catch_up, describe, failing_now, raise_if_held
 from metadag.execution.links import link_readers
-from metadag.execution.reconcile import reconcile, require_inputs
+from metadag.execution.reconcile import reconcile, recover, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
-from metadag.planning import assertions, closing, corrections, gate, planner, scope
+from metadag.planning import assertions, corrections, gate, planner, scope
 from metadag.planning.batches import Batch, is_in_order
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -40,10 +40,12 @@ def plan(run: Run, node: Node) -> list[Batch]:
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
         reconcile(run, node)
+        recover(run, node)
+        closed_days.check_refresh(run, [node])
         run.record(
             node, [*corrections.full_refresh(run.state(node), node), *corrections.description(node, run.stored(node))]
         )
-        run.record(node, closing.record(run.state(node), node))
+        closed_days.record(run, node)
         sources.check_readiness(run, node)
         expiring.expire(run, node)
         if node.testing.before_publish:
@@ -107,11 +109,6 @@ def _explain(state: ProjectState, planned: planner.Plan) -> None:
     left_out = selection.days_left_out(state.project, state.request, [node.id])
     for line in selection.describe([*left_out, *closed_days.days_left_out(state, node)]):
         log.warning("%s", line)
-    unbuilt = state.missing(node) & state.due(node) & closing.unwritable(state, node)
-    for cause, days in closing.by_cause(state, node).items() if state.request.routine else ():
-        if days & unbuilt:
-            log.warning("%s %s is missing and closed, since %s.", node.name, calendar.describe(days & unbuilt), cause)
-            unbuilt -= days
     due = calendar.describe(state.due(node)) or "no day yet"
     log.info("%s: due are %s. %d batch(es) to build.", node.name, due, len(planned.batches))
     for reason, days in planned.reasons.items():

@@ -9,7 +9,7 @@ from metadag.execution.run import Run
 from metadag.execution.sources import in_question
 from metadag.ledger.events import BuiltNode, Checked, Event, Expired, Loaded, Stamp, Tested
 from metadag.periods import Spans
-from metadag.planning import assertions, closing, corrections, expiry, gate, planner, scope
+from metadag.planning import assertions, closing, corrections, expiry, gate, planner, readiness, scope
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
@@ -90,7 +90,14 @@ class Preview:
                 plans[node.id] = self._build_batches(node)
             elif step.action is Action.BUILD and not gate.holds(self.state(), node):
                 self._histories[node.id] = replace(self._histories[node.id], outside=False)
-                self._suppose(node, [BuiltNode(code=node.code, saw=self.state().visible(node))])
+                self._suppose(
+                    node,
+                    [
+                        BuiltNode(
+                            code=node.code, saw=self.state().visible(node), ready=readiness.ready_in(self.state(), node)
+                        )
+                    ],
+                )
             for test in tests_run_by(project, step, graph.tests_apart) if step in gates else ():
                 verdict = assertions.judge(self.state(), test)
                 self._suppose(project.subjects(test)[0], [Tested(verdicts={test.id: verdict})])

@@ -1,12 +1,14 @@
 """Comparing the ledger with the warehouse before a node is built."""
 
 import logging
+from contextlib import suppress
 
-from metadag.errors import GateError
+from metadag.errors import GateError, InputError
 from metadag.execution.run import Run
-from metadag.ledger.events import Adopted, Event, Lost
+from metadag.ledger.events import Adopted, Changed, Event, Lost
 from metadag.ledger.history import History
 from metadag.planning import corrections
+from metadag.planning.planner import counted_units
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -29,7 +31,6 @@ def reconcile(run: Run, node: Node) -> None:
             cause = "was dropped or cut back outside metadag"
             log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
     run.record(node, events)
-    run.record(node, recovered(run, run.state(node), node))
     run.record(node, corrections.links(run.state(node), node))
 
 
@@ -44,12 +45,30 @@ def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) 
     return [] if is_refreshed else run.discrepancies(node, stored)
 
 
+def recover(run: Run, node: Node) -> None:
+    """Records the rows that `recovered` finds. The caller holds the model's lock."""
+    for event in recovered(run, run.state(node), node):
+        if isinstance(event, Changed) and event.ends_refresh:
+            days = node.batching.calendar.describe(event.days)
+            log.warning(
+                "The unfinished full refresh of %s is given up, since it would drop %s, now closed.", node.name, days
+            )
+        run.record(node, [event])
+
+
 def recovered(run: Run, state: ProjectState, node: Node) -> list[Event]:
-    """The events that take up the rows of closed days whose record was left unfinished, or which were restored."""
-    days = corrections.stranded(state, node)
-    if not days or run.is_unbuilt(node):
+    """The events that take up old rows which the record lacks: those before it, and those of unfinished closed days."""
+    history, tables, events = state.history(node), run.backend.tables, list[Event]()
+    earlier, stranded = corrections.newly_in_range(node, history), corrections.stranded(state, node)
+    if not (earlier or stranded) or tables.kinds([node]) != ["table"]:
         return []
-    return list(corrections.as_they_are(node, run.backend.tables.count_rows(node, days)))
+    # A table that a full refresh is about to drop may lack the new date column.
+    with suppress(InputError):
+        if earlier and (rows := tables.count_rows(node, earlier)):
+            events.append(Adopted(rows=counted_units(node.batching.calendar, rows)))
+        for found in corrections.as_they_are(node, tables.count_rows(node, stranded) if stranded else {}):
+            events.append(found.but(ends_refresh=True) if history.recreate else found)
+    return events
 
 
 def require_inputs(run: Run, node: Node) -> None:

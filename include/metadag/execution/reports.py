@@ -49,6 +49,8 @@ def _drops(run: Run, state: ProjectState) -> list[dict[str, Any]]:
         if is_table and node.may_full_refresh and not run.project.pause_of(node) and not run.is_unbuilt(node):
             ranges = states.status(state, node) if node.incrementality else None
             passed = Spans(days.span for days in ranges or () if days.state == "passed" and "expired" not in days.flags)
+            if node.incrementality:
+                passed |= state.days(node, lambda day: day.has_rows) - node.batching.range
             count = None if ranges is None else sum(1 for _ in node.batching.calendar.units(passed))
             found.append({"model": node.name, "relation": node.table.sql, "passed_days": count})
     return found

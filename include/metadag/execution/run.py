@@ -33,13 +33,14 @@ class FirstDo(Exception):
 
 
 class Written(NamedTuple):
-    """What a batch has left in some days."""
+    """What a batch has left in some days, or what a plan has deleted."""
 
     node: str
     rows: int
     empty: Spans
-    shrank: Spans
+    fewer: Spans
     """The days that have fewer rows than before."""
+    expired: Spans = NO_DAYS
 
 
 def _as_it_is(run: "Run", step: Step) -> AbstractContextManager["Run"]:

@@ -175,7 +175,8 @@ def _describe(state: ProjectState, test: Assertion, outcome: Outcome, days: Span
     fixed = {origin: days & (closing.closed(state, origin) | (ALL_DAYS - origin.batching.range)) for origin in origins}
     for origin, its in fixed.items():
         if its:
-            how = "run with --reopen and that date" if its & origin.batching.range else "delete its bad rows"
+            is_gone = its & Spans.union(days for _, days in closing.reading_lost_days(state, origin))
+            how = "delete its bad rows" if is_gone or its - origin.batching.range else "run with --reopen and that date"
             state_of = "closed" if its & origin.batching.range else "outside its start_date and end_date"
             text += (
                 f" {origin.batching.calendar.describe(its)} of {origin.name} is {state_of}, so no routine run builds "

@@ -10,7 +10,7 @@ from metadag.execution.reconcile import require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.ledger.events import Began, BuiltNode
-from metadag.planning import assertions, corrections, gate
+from metadag.planning import assertions, corrections, gate, readiness
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -48,6 +48,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             log.warning("The test %s is gone, so its failure is dropped. %s is built without it.", test, node.name)
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
+        built = built.but(ready=ready) if (ready := readiness.ready_in(state, node)) else built
         with publishing.checked_first(run, node, None, full_refresh) as cleared:
             if not cleared.days:
                 return

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from metadag.errors import WarehouseError
-from metadag.execution.backend import TableReader
+from metadag.execution.backend import TableAccess
 from metadag.ledger.events import Scan
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
@@ -16,7 +16,7 @@ T = TypeVar("T")
 class TablesIfReadable:
     """Where a table cannot be read, it answers that all is as the ledger says, and notes why."""
 
-    def __init__(self, tables: TableReader, stored: Callable[[Node], History]) -> None:
+    def __init__(self, tables: TableAccess, stored: Callable[[Node], History]) -> None:
         self._tables, self._stored = tables, stored
         self.forget, self.kinds, self.follow = tables.forget, tables.kinds, tables.follow
         self.unread: dict[Node, str] = {}

@@ -71,6 +71,9 @@ class Checkpoint(_StoredHistory):
     expired: Days = NO_DAYS
     unavailable: Days = NO_DAYS
     unready: Days = NO_DAYS
+    ready: Days = NO_DAYS
+    copied_ready: dict[str, Days] = Field(default_factory=dict)
+    may_drop_closed: bool = False
     checked: Days = NO_DAYS
     checked_by: tuple[str, int] = ("", 0)
 

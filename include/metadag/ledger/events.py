@@ -168,6 +168,8 @@ class BuiltNode(Event):
     code: str
     saw: Seen
     full_refresh: bool = False
+    ready: dict[str, Days] = {}
+    """For each source with `ready_when` whose rows it has copied, the days that were known to be ready."""
 
 
 class Changed(Event):
@@ -178,6 +180,8 @@ class Changed(Event):
     rows: Rows
     kept: Days
     """Those that count as built. The others are missing."""
+    ends_refresh: bool = False
+    """A full refresh that has yet to replace the table is given up, since these days have closed meanwhile."""
 
 
 class Tested(Event):
@@ -264,6 +268,8 @@ class Lost(Event):
     kind = "lost"
     days: Days
     full_refresh: bool = False
+    reopen: bool = False
+    """The full refresh may drop closed days."""
     written: bool = False
     """They also count as written."""
     after: int = 0

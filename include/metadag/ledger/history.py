@@ -57,6 +57,9 @@ class History:
     unavailable: Spans = NO_DAYS
     unready: Spans = NO_DAYS
     """The days of a source that did not meet `ready_when` when they were last checked."""
+    ready: Spans = NO_DAYS
+    copied_ready: dict[str, Spans] = field(default_factory=dict)
+    """`BuiltNode.ready`, of the last build."""
     checked: Spans = NO_DAYS
     checked_by: tuple[str, int] = ("", 0)
     """The last run that has checked any, and how often it had been cleared. `checked` are its days."""
@@ -71,6 +74,8 @@ class History:
     refreshed_by: list[str] = field(default_factory=list)
     recreate: bool = False
     """A full refresh has begun, and the next batch has to replace the table."""
+    may_drop_closed: bool = False
+    """That refresh had `reopen`."""
     look: Scan | None = None
     """What the last look at a watched source found."""
     announced: int = 0
@@ -96,7 +101,7 @@ class History:
                 self._built_batch(event, stamp)
             case events.BuiltNode():
                 self.build = Build(self.head, stamp.run, event.code, event.saw)
-                self.building, self.last_write = False, self.head
+                self.building, self.last_write, self.copied_ready = False, self.head, event.ready
                 self._release(ALL_DAYS)
                 self.refreshed_by += [stamp.run] if event.full_refresh else []
             case events.Changed():
@@ -121,6 +126,7 @@ class History:
                 earlier = self.checked if self.checked_by == (stamp.run, event.clears) else NO_DAYS
                 self.checked, self.checked_by = earlier | event.days, (stamp.run, event.clears)
                 self.unready = (self.unready - event.days) | event.unready
+                self.ready = (self.ready | event.days) - event.unready
                 self._end_acceptances(events.UNREADY, event.days - event.unready)
             case events.Withheld():
                 self._release(Spans.union(one.days for one in event.failures))
@@ -142,6 +148,7 @@ class History:
                 if event.full_refresh:
                     self.refreshed_by.append(stamp.run)
                     self.recreate, self.traits = True, self.traits.but(reach=0)
+                    self.may_drop_closed = event.reopen
             case events.Linked():
                 self.baseline |= event.saw
             case events.Loaded():
@@ -211,6 +218,7 @@ class History:
         self.last_write = self.head
 
     def _changed(self, event: events.Changed, stamp: Stamp) -> None:
+        self.recreate &= not event.ends_refresh
         self._mark_written(event.days, stamp)
         self._mark(event.days, partial(Day._replace, rows=0, status="lost"))
         self._mark(event.kept, partial(Day._replace, status="built"))

@@ -13,15 +13,15 @@ OLDER_THAN_KEPT = "it is older than the model's keep_days"
 
 def by_cause(state: ProjectState, node: Node) -> dict[str, Spans]:
     """The closed days, by what closes them. A day may have several causes."""
-    if node.id not in state.closed:
+    if node.id not in state.closing_cache:
         found = {
             EXPIRED: state.history(node).expired,
             **_by_own_keys(state, node),
-            **dict(_reading_lost_days(state, node)),
+            **{cause: days & node.batching.range for cause, days in reading_lost_days(state, node)},
             **dict(_outliving_upstreams(state, node)),
         }
-        state.closed[node.id] = {cause: days for cause, days in found.items() if days}
-    return state.closed[node.id]
+        state.closing_cache[node.id] = {cause: days for cause, days in found.items() if days}
+    return state.closing_cache[node.id]
 
 
 def closed(state: ProjectState, node: Node) -> Spans:
@@ -31,24 +31,24 @@ def closed(state: ProjectState, node: Node) -> Spans:
 
 def unwritable(state: ProjectState, node: Node) -> Spans:
     """The closed days that this run has to leave alone."""
-    request, history, days = state.request, state.history(node), closed(state, node)
+    request, history, causes = state.request, state.history(node), by_cause(state, node)
     if request.conf.reopen:
         return history.expired - request.conf.days(node.batching.calendar)
-    if own := Spans.union(_by_own_keys(state, node).values()) if days else NO_DAYS:
-        # The run that gives a day its one build may have to repeat that, as for rows that cross days.
-        days -= own & history.days.of_run(request.run)
-    return days
+    own = _by_own_keys(state, node)
+    # The run that gives a day its one build may have to repeat that, as for rows that cross days. Not so once cleared.
+    begun = history.days.of_run(request.run) if any(own.values()) and not request.clears else NO_DAYS
+    return Spans.union(days - begun if cause in own else days for cause, days in causes.items())
 
 
-def final(state: ProjectState, node: Node) -> Spans:
-    """The closed days whose rows not even another day's batch of this run may change."""
+def protected_from_other_batches(state: ProjectState, node: Node) -> Spans:
+    """The closed days whose rows not even the keys of another day's batch may change."""
     days = Spans.union(days for cause, days in _by_own_keys(state, node).items() if cause != OLDER_THAN_KEPT)
     return days and days & unwritable(state, node)
 
 
 def unavailable(state: ProjectState, node: Node) -> Spans:
     """The days whose rows the model lacks, and cannot build any more."""
-    if not (gone := Spans.union(days for _, days in _reading_lost_days(state, node))):
+    if not (gone := Spans.union(days for _, days in reading_lost_days(state, node)) & node.batching.range):
         return NO_DAYS
     empty = gone & state.days(node, lambda day: not day.has_rows)
     # A run with `reopen` has found nothing where there were rows. Its readers' rows are then the only copy.
@@ -68,7 +68,7 @@ def record(state: ProjectState, node: Node) -> Iterator[Event]:
 
 
 def _by_own_keys(state: ProjectState, node: Node) -> dict[str, Spans]:
-    """Only days that have been built, once they were over."""
+    """The days that the model's own keys close: only those that have been built, once they were over."""
     meta, ends = node.batching, {}
     if meta.closed_before:
         ends[f"the model's closed_before is {meta.closed_before}"] = meta.closed_before.unit(meta.calendar)[0]
@@ -80,7 +80,8 @@ def _by_own_keys(state: ProjectState, node: Node) -> dict[str, Spans]:
     return {cause: finished & before(meta.calendar.floor(end)) for cause, end in ends.items()}
 
 
-def _reading_lost_days(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
+def reading_lost_days(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
+    """For each upstream that has lost days: a cause, and the days that read those, even outside the model's range."""
     project, found = state.project, []
     for source in project.sources(node):
         if source.keep_days:
@@ -92,7 +93,7 @@ def _reading_lost_days(state: ProjectState, node: Node) -> Iterator[tuple[str, S
         found.append((origin, f"{origin.name} lacks the days that it reads, and cannot build them", theirs.unavailable))
     for upstream, cause, days in found:
         if days and upstream in project.day_suppliers(node):
-            yield cause, state.readers_of(node, days) & node.batching.range
+            yield cause, state.readers_of(node, days)
 
 
 def _outliving_upstreams(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:

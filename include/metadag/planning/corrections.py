@@ -8,7 +8,7 @@ from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
 from metadag.planning import closing
 from metadag.planning.planner import counted_units
 from metadag.planning.request import Request
-from metadag.planning.state import ProjectState
+from metadag.planning.state import ProjectState, before
 from metadag.project.graph import Project
 from metadag.project.nodes import Node
 
@@ -30,14 +30,21 @@ def stranded(state: ProjectState, node: Node) -> Spans:
     """The days that were lost or half-written, and have closed since. Their rows may be there all the same."""
     history = state.history(node)
     unbuilt = history.days.where(lambda day: day.status != "built")
-    if not unbuilt or history.recreate:
+    if not unbuilt or (history.recreate and (history.may_drop_closed or state.request.conf.reopen)):
         return NO_DAYS
     # The rows of a day that was never begun are strays from other days' batches.
     begun = history.days.built_after(0) | history.days.where(lambda day: day.status == "writing")
     return unbuilt & begun & closing.closed(state, node)
 
 
-def as_they_are(node: Node, rows: Mapping[int, int]) -> Iterator[Event]:
+def newly_in_range(node: Node, history: History) -> Spans:
+    """The days before the model's record begins. Its table may have them, from before start_date was moved back."""
+    if not len(history.days) or history.recreate:
+        return NO_DAYS
+    return node.batching.range & before(node.batching.calendar.floor(history.days.starts[0]))
+
+
+def as_they_are(node: Node, rows: Mapping[int, int]) -> Iterator[Changed]:
     """The event that takes days for built with the rows that they have. It is a write, so they are tested."""
     if units := counted_units(node.batching.calendar, rows):
         days = Spans(unit[:2] for unit in units)
@@ -76,7 +83,8 @@ def full_refresh(state: ProjectState, node: Node) -> Iterator[Event]:
     if state.project.pause_of(node):
         return
     if is_refreshing(state.request, node, history):
-        yield Lost(days=history.days.where(lambda _: True) & ALL_DAYS, full_refresh=True)
+        lost = Lost(days=history.days.where(lambda _: True) & ALL_DAYS, full_refresh=True)
+        yield lost.but(reopen=True) if state.request.conf.reopen else lost
     elif history.recreate and state.request.routine and (built := state.built(node) - history.expired):
         yield Lost(days=built)
 

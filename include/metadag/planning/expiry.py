@@ -21,7 +21,7 @@ class Expiry:
 
 
 def too_old(state: ProjectState, node: Node) -> Spans:
-    """All time before the days that a batched model keeps, by the run's own today."""
+    """All time before the days that a batched model keeps, by the run's own today, which errs towards keeping."""
     meta = node.batching
     if not meta.keep_days:
         return NO_DAYS
@@ -30,9 +30,14 @@ def too_old(state: ProjectState, node: Node) -> Spans:
 
 
 def plan(state: ProjectState, node: Node) -> Expiry:
-    """The state needs the histories around the model's readers."""
+    """Which days this run deletes. The state needs the histories of `scope.with_readers`."""
     request, calendar = state.request, node.batching.calendar
     due = (too_old(state, node) & state.built(node)) - state.history(node).expired
+    if due and state.is_ordered(node):
+        # Its oldest open day is built from the last one before it that has rows.
+        start = ((state.missing(node) - closing.closed(state, node)) | (ALL_DAYS - too_old(state, node))).start
+        filled = state.days(node, lambda day: day.has_rows) & before(start)
+        due &= before(calendar.floor(filled.end - 1) if filled else start)
     if not due or not request.routine or request.historical or state.project.pause_of(node):
         return Expiry(NO_DAYS, {})
     filled = due & state.days(node, lambda day: day.has_rows)

@@ -170,6 +170,9 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
     for source in project.sources(node) if node.role is Role.BATCHED else ():
         if days := readiness.unready(state, source) & node.batching.range:
             yield Hold(state.readers_of(node, days), "unbuilt", readiness.describe(source))
+        if source.ready_when and (days := readiness.not_copied(state, source, node) & node.batching.range):
+            cause = f"a table between it and {source.name} has not been built since those days were found ready"
+            yield Hold(state.readers_of(node, days), "unbuilt", cause)
     for origin in state.batched_origins(node):
         for how, days in _unready(state, node, origin):
             yield Hold(state.readers_of(node, days), "unbuilt", f"days of {origin.name} that it reads are {how}")

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from metadag.ledger.events import SHRUNK, Rows, ShrunkDay
-from metadag.periods import NO_DAYS, Spans
+from metadag.periods import ALL_DAYS, NO_DAYS, Spans
 from metadag.planning import assertions, closing
 from metadag.planning.state import ProjectState, before
 from metadag.project.graph import Project
+from metadag.project.meta import MAX_SHRINK
 from metadag.project.nodes import Node, Role
 
 YOUNG_DAYS = 7
@@ -17,7 +18,7 @@ def has_guard(project: Project, node: Node) -> bool:
     """A merge removes no row. What Python or a hook writes cannot be built aside."""
     if node.role is not Role.BATCHED or node.strategy.merges or node.is_python or node.hooks_write:
         return False
-    return node.batching.max_shrink < 1 and bool(project.sources(node))
+    return node.batching.max_shrink < 1 and bool(project.sources(node) or project.origins(node))
 
 
 def guarded(state: ProjectState, node: Node, window: Spans) -> Spans:
@@ -30,11 +31,34 @@ def guarded(state: ProjectState, node: Node, window: Spans) -> Spans:
         return NO_DAYS
     lookback = meta.calendar.shift(state.due_end(node), -meta.lookback - 1) if meta.lookback else days.end
     days &= before(min(meta.calendar.floor(state.days_ago(node, YOUNG_DAYS)), lookback)) | _at_the_purge(state, node)
-    for origin in state.batched_origins(node):
-        # Somebody has taken fewer rows up there, and is not asked again.
-        if shrank := state.history(origin).shrank:
-            days -= state.readers_of(node, shrank) & state.superseded(node, origin)
+    if not state.project.sources(node):
+        days &= _not_from_parents(state, node) - _following(state, node)
     return days if request.routine else days - meta.calendar.widen(request.named_days(meta.calendar))
+
+
+def _not_from_parents(state: ProjectState, node: Node) -> Spans:
+    """The days whose rows its batched parents may not be able to give: it had them first, or they are empty there."""
+    days = days_of(state.history(node).shrunk)
+    for origin in state.batched_origins(node):
+        days |= _not_following(state, node, origin) | state.readers_of(node, _empty(state, origin))
+    return days
+
+
+def _not_following(state: ProjectState, node: Node, origin: Node) -> Spans:
+    return state.history(node).days.where(lambda day: origin.key not in day.follows)
+
+
+def _empty(state: ProjectState, node: Node) -> Spans:
+    return state.days(node, lambda day: not day.has_rows)
+
+
+def _following(state: ProjectState, node: Node, only_emptied: bool = False) -> Spans:
+    """The days that are stale because a parent was let shrink. They follow it without a second question."""
+    found = []
+    for origin in state.batched_origins(node):
+        if shrank := state.history(origin).shrank & (_empty(state, origin) if only_emptied else ALL_DAYS):
+            found.append(state.readers_of(node, shrank) & state.superseded(node, origin))
+    return Spans.union(found)
 
 
 def _at_the_purge(state: ProjectState, node: Node) -> Spans:
@@ -47,8 +71,11 @@ def _at_the_purge(state: ProjectState, node: Node) -> Spans:
 def shrunk_days(state: ProjectState, node: Node, old: Mapping[int, int], new: Mapping[int, int]) -> list[ShrunkDay]:
     """Those that would lose too much, given the rows that guarded days have and would get, by the start of each."""
     meta, strict, found = node.batching, _at_the_purge(state, node), []
+    may_shrink, may_be_emptied = _following(state, node), _following(state, node, only_emptied=True)
     for start, rows in sorted(old.items()):
         day, got = (start, meta.calendar.shift(start, 1)), new.get(start, 0)
+        if Spans([day]) & (may_shrink if got else may_be_emptied):
+            continue
         had = _last_passed(state, node, Spans([day]))
         if not had:
             # A mend may take away any row that has failed.
@@ -63,6 +90,13 @@ def lost_rows(state: ProjectState, node: Node, window: Spans, rows: Rows, share:
     now, days = {start: count for start, _, count in rows}, state.history(node).days
     pieces = (piece for span in window for piece in days.overlapping(*span))
     return Spans((start, end) for start, end, day in pieces if day.rows - now.get(start, 0) > day.rows * share)
+
+
+def let_shrink(state: ProjectState, node: Node, fewer: Spans, rows: Rows, was_built: Spans) -> Spans:
+    """Of the days that now have fewer rows, those whose readers are to follow. Nobody asked that of a lost table."""
+    is_asked = not state.request.routine or state.request.conf.full_refresh
+    share = min(node.batching.max_shrink, MAX_SHRINK)
+    return lost_rows(state, node, fewer if is_asked else fewer & was_built, rows, share)
 
 
 def _last_passed(state: ProjectState, node: Node, day: Spans) -> int | None:
@@ -106,7 +140,7 @@ def days_of(shrunk: list[ShrunkDay]) -> Spans:
 def describe(state: ProjectState, node: Node, shrunk: list[ShrunkDay]) -> str:
     """What the guard has found on these days, and the ways out."""
     had, got = sum(one.had for one in shrunk), sum(one.got for one in shrunk)
-    sources = " or ".join(source.name for source in state.project.sources(node)) or "its source"
+    sources = " or ".join(source.name for source in state.project.sources(node)) or "a source above it"
     return (
         f"a rebuild gave {got:,} row(s) where there were {had:,}, so the old rows stay. If {sources} has dropped its "
         "old days, set meta.incrementality.keep_days there. Else accept the day to keep the old rows, or run with its "

@@ -23,7 +23,7 @@ class ProjectState:
         self.request = request
         self._due: dict[str, int] = {}
         self._shown: dict[str, Seen] = {}
-        self.closed: dict[str, dict[str, Spans]] = {}
+        self.closing_cache: dict[str, dict[str, Spans]] = {}
         """What `closing.by_cause` has found so far."""
 
     def history(self, node: Node) -> History:

@@ -116,7 +116,7 @@ def _batched(state: ProjectState, node: Node) -> Layers:
         **held,
         **_note_accepted(state, node, states["passed"] - states["failed"] - states["missing"], causes),
         "shrunk": shrinking.days_of(shrinking.recorded(state, node)),
-        "late": _late(state, node, states),
+        "late": _late(state, node, states) - shrinking.days_of(shrunk),
         "closed": closed,
         "expired": expired,
     }

@@ -4,19 +4,34 @@ from collections.abc import Iterable, Iterator
 
 from metadag.periods import ALL_DAYS, Calendar, Spans
 from metadag.project.graph import Project
+from metadag.project.meta import MOST_DAYS
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import Problem, Report
 from metadag.project.rules import Raw, meta_of
 from metadag.user_input import is_on, one_line
 
+_OF_SOURCES = {"keep_days", "ready_when"}
+_OF_MODELS = {"keep_days", "closed_before", "close_after_days", "max_shrink", "due_within_hours", "batches_per_run"}
 _MOST_DAYS_IN = {"hour": 1 / 24, "day": 1, "month": 31, "year": 366}
 
 
-def read_pause(raw: Raw, incrementality: Raw, report: Report) -> str:
+def check_places(raw: Raw, incrementality: Raw, report: Report) -> None:
+    """Reports those of these keys that stand where they would protect nothing."""
+    meta, is_source = meta_of(raw), raw["resource_type"] == "source"
+    own, others = (_OF_SOURCES, _OF_MODELS) if is_source else (_OF_MODELS, _OF_SOURCES)
+    for key in sorted(incrementality.keys() & {"paused", *(others - own)}):
+        place = "directly under meta" if key == "paused" else f"to the {'model' if is_source else 'source'}"
+        report("error", "misplaced-key", f"meta.incrementality.{key} has no effect there. Move it {place}.")
+    # Directly under meta, a key may be the project's own.
+    for key in sorted(meta.keys() & own - incrementality.keys()) if is_source or incrementality else ():
+        report("warning", "misplaced-key", f"meta.{key} has no effect there. Move it under meta.incrementality.")
+    for key in (key for key in meta if key != "paused" and str(key).lower() in ("pause", "paused")):
+        report("warning", "unknown-key", f"meta.{key} has no effect. Did you mean paused?")
+
+
+def read_pause(raw: Raw, report: Report) -> str:
     """The reason in `meta.paused`, or nothing. A list or a block there is the project's own use of the key."""
     typed = meta_of(raw).get("paused")
-    if "paused" in incrementality:
-        report("error", "misplaced-key", "paused stands under incrementality. Move it directly under meta.")
     if not isinstance(typed, str | int) or str(typed).strip().lower() in ("", "false", "no", "off", "0", "none"):
         return ""
     if raw["resource_type"] == "source":
@@ -29,6 +44,14 @@ def check_in_graph(node: Node, project: Project, report: Report) -> None:
     """Reports keys that do not fit those of the node's upstreams or readers."""
     if node.keep_days:
         _check_keep_days(node, node.keep_days, project, report)
+    for test in (test for test in project.tests_of(node) if test.generic == "relationships" and not test.where):
+        for other in project.in_order(test.parents):
+            if other.keep_days and other.keep_days < (node.keep_days or MOST_DAYS):
+                message = (
+                    f"Its test {project.label(test)} will fail as days of {other.name} pass its keep_days. Give the "
+                    "test a `where` that leaves those out."
+                )
+                report("warning", "keep-days", message)
     if node.ready_when and not project.batched_readers(node):
         message = "meta.incrementality.ready_when holds only batched models, and none reads this source. Remove it."
         report("warning", "ready-when", message)

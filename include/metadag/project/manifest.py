@@ -145,6 +145,7 @@ def _read_node(
                 "misplaced-key",
                 f"{key} stands directly under config, where nothing reads it. Move it under meta.",
             )
+    day_rules.check_places(raw, typed or {}, report)
     incrementality = source_days = None
     if microbatch:
         incrementality = _read_microbatch(config, typed or {}, report)
@@ -197,7 +198,7 @@ def _read_node(
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
         incrementality=incrementality,
         source_days=source_days,
-        paused=day_rules.read_pause(raw, typed or {}, report),
+        paused=day_rules.read_pause(raw, report),
         testing=testing,
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),

@@ -22,6 +22,7 @@ from metadag.project.problems import Report
 from metadag.user_input import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
 
 MOST_DAYS = 10_000
+MAX_SHRINK = 0.5
 _OTHER_WORDS = {
     **dict.fromkeys(("begin", "start"), "start_date"),
     **dict.fromkeys(("batch_days", "batch_size"), "days_max"),
@@ -112,7 +113,7 @@ class Incrementality(Block):
     """Days that are more than this many days old are never written again."""
     keep_days: SomeDays | None = None
     """Routine runs delete the rows of days that are more than this many days old."""
-    max_shrink: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = 0.5
+    max_shrink: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = MAX_SHRINK
     """The share of an old day's rows that a routine run may take away. 1 turns the guard off."""
     due_within_hours: Annotated[int, Field(ge=0, le=24 * MOST_DAYS), BeforeValidator(read_count)] | None = None
     """A day that has not passed this long after it became due is late, and fails a routine run."""

@@ -81,7 +81,7 @@ class Tables:
             raise WarehouseError(f"Cannot read {node.name} ({node.table.sql}). {error}") from None
 
     def delete_days(self, node: Node, days: Spans) -> None:
-        """In one statement."""
+        """Deletes the rows of these days, in one statement."""
         within = self.column(node, node.date_column).within(days & REAL_DAYS)
         self._session.query(f"delete from {node.table.sql} where {within}")
 

@@ -126,3 +126,20 @@ def test_days_of_a_zone_are_judged_whole_across_a_change_of_the_clocks(step_lab)
     )
 
     assert lab.run("2024-04-03").built == {"fact": ["2024-03-29..2024-03-30", "2024-04-01..2024-04-02"]}
+
+
+def test_a_table_between_has_to_copy_a_day_after_it_was_found_ready(step_lab):
+    lab = step_lab
+    declare(lab, ready_when=READY)
+    lab.model("staged", f"select * from {RAW}")
+    lab.batched("fact", ref("staged"))
+    load(lab, last="2024-01-29")
+    load(lab, "2024-01-30", rows=3)
+    lab.run(NOW)
+    load(lab, "2024-01-30", rows=21)
+
+    ended = lab.run(NOW, select="fact")
+
+    assert (ended.built, "has not been built since those days were found ready" in ended.log) == ({}, True)
+    assert lab.plan(NOW) == {"fact": [(days(30), "missing")]}
+    assert (lab.run(NOW).state, counts(lab)["2024-01-30"]) == ("success", 24)

@@ -197,3 +197,39 @@ def test_a_closed_before_in_the_future_is_refused(lab):
         assert (
             "fact (models/fact.yml): meta.incrementality.closed_before (2890-01-01) is in" in done.stdout + done.stderr
         )
+
+
+def test_moving_start_date_back_adopts_the_rows_that_the_table_has(lab):
+    load(lab)
+    lab.sql("create schema @; create table @.fact as select id, date, amount from @.events")
+    purge(lab, "2024-01-11")
+    lab.batched("fact", start_date="2024-01-20")
+    lab.run(NOW)
+    chain(lab)
+
+    assert (lab.run(NOW).state, counts(lab), counts(lab, "daily")) == ("success", FULL, FULL)
+
+
+def test_a_full_refresh_that_failed_is_given_up_once_days_have_closed(lab):
+    chain(lab)
+    load(lab)
+    lab.run(NOW)
+    lab.batched("fact", sql="select nothing where {{ metadag.incremental_date_condition() }}")
+    assert lab.run(NOW, full_refresh=True).failed == ["fact.run"]
+    chain(lab)
+    declare(lab, keep_days=20)
+    purge(lab, "2024-01-11")
+
+    assert "would drop closed days" in lab.run(NOW, full_refresh=True).log
+    ended = lab.run(NOW)
+
+    assert (ended.state, counts(lab), counts(lab, "daily")) == ("success", FULL, FULL)
+    assert "The unfinished full refresh of fact is given up" in ended.log
+
+
+def test_a_full_refresh_is_refused_for_lost_days_before_the_models_own_start_too(lab):
+    closed(lab, "keep_days")
+    chain(lab, start_date="2024-01-13", daily={"start_date": "2024-01-13"})
+
+    assert "fact 2024-01-01..2024-01-10: raw.events keeps only" in lab.run(NOW, full_refresh=True).log
+    assert counts(lab) == FULL

@@ -11,7 +11,8 @@ from support import history
 from support.days import days
 from support.duck import Duck
 from support.history import DAILY, NOW, WATCHED, ask, chain, counts, declare, flagged, late_row, load, purge
-from support.lab import ref
+from support.lab import RAW, ref
+from support.terminal import metadag
 
 pytestmark = pytest.mark.without_airflow
 
@@ -116,3 +117,19 @@ def test_a_keep_days_that_is_too_short_is_refused_and_deletes_nothing(lab, keys)
 
 def test_days_wait_and_expire_on_duckdb(tmp_path):
     history.days_wait_and_expire(Duck(tmp_path / "duck"))
+
+
+def test_an_ordered_model_keeps_the_day_that_it_goes_on_from(lab):
+    declare(lab, **WATCHED)
+    last = "(select max(amount) from {{ this }} where date < {{ metadag.window_start() }})"
+    total = "{% if is_incremental() %}coalesce(" + last + ", 0) + {% endif %}count(*)::int"
+    lab.batched("fact", sql=DAILY.format(RAW).replace("count(*)::int", total), ordered=True, days_max=1, keep_days=3)
+    load(lab, last="2024-01-15")
+    assert lab.run("2024-01-06").state == lab.run("2024-01-16").state == "success"
+    lab.run("2024-01-16")
+    late_row(lab, "2024-01-13")
+
+    done = metadag(lab.folder, "run", "--as-of", "2024-01-17")
+
+    assert counts(lab) == {"2024-01-13": 312, "2024-01-14": 336, "2024-01-15": 360}
+    assert f"Deleted under keep_days: fact {days(12)}." in done.stdout

@@ -217,3 +217,37 @@ def test_the_old_rows_survive_on_postgres(step_lab, strategy):
 @pytest.mark.parametrize("strategy", history.GUARDED)
 def test_the_old_rows_survive_on_duckdb(tmp_path, strategy):
     history.the_old_rows_survive(Duck(tmp_path / "duck"), strategy)
+
+
+def test_an_aggregate_outlives_a_parent_that_was_dropped(purged):
+    purged.sql("drop table @.fact")
+
+    assert (purged.run(NOW).failed, counts(purged, "daily")) == (["metadag_alerts"], FULL)
+    declare(purged, **WATCHED, keep_days=20)
+    assert (purged.run(NOW).state, counts(purged, "daily")) == ("success", FULL)
+
+
+def test_a_model_stays_guarded_when_a_batched_one_is_put_before_it(purged):
+    lab = purged
+    lab.batched("staged")
+    lab.batched("fact", ref("staged"))
+    lab.run(NOW)
+    late_row(lab, OLD)
+
+    assert lab.run(NOW).failed == lab.run(NOW).failed == ["metadag_alerts"]
+    assert counts(lab) == FULL
+
+
+def test_following_a_parent_that_has_shrunk_does_not_empty_a_day(step_lab):
+    lab = step_lab
+    lab.source({"name": "archive"})
+    load(lab)
+    lab.sql("create table raw.archive as select * from @.events")
+    lab.batched("parent", "{{ source('raw', 'archive') }}")
+    lab.batched("child", sql=COPY.format(RAW) + f" and date in (select date from {ref('parent')})")
+    lab.run(NOW)
+    purge(lab, "2024-01-11")
+    lab.sql("delete from raw.archive where id % 100 > 6")
+    lab.run(NOW, date=OLD, select="parent")
+
+    assert (lab.run(NOW).failed, counts(lab, "child")) == (["metadag_alerts"], FULL)
