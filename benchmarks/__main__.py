@@ -7,14 +7,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import commands, guard, importing, ledger, publishing, scheduled, shop
+from benchmarks import changes, commands, guard, importing, ledger, publishing, scheduled, shop
 from benchmarks.sizes import FULL, SMOKE
 from metadag.sandbox.postgres import find_binaries, private_postgres
 from metadag.sandbox.telemetry import TELEMETRY_OFF
 
 _PARTS = (
     *(scheduled.batch, importing.imports, scheduled.daily, shop.shop),
-    *(guard.guard, publishing.publishing, ledger.ledger, commands.commands, scheduled.parallel),
+    *(
+        guard.guard,
+        publishing.publishing,
+        changes.fingerprints,
+        changes.restating,
+        changes.unchanged,
+        ledger.ledger,
+        commands.commands,
+        scheduled.parallel,
+    ),
 )
 _HEADINGS = ("Measure", "metadag, CPU / wall s", "Beside", "Its CPU / wall s", "Its over ours, CPU / wall")
 

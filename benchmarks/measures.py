@@ -48,12 +48,12 @@ class Row:
         return [self.measure, str(self.ours), self.peer, str(self.theirs), ratios]
 
 
-def cost_of(work: Callable[[], object], server: Postgres) -> Cost:
-    """The CPU time counts this process, the commands that it runs and the database."""
+def cost_of(work: Callable[[], object], server: Postgres, only_database: bool = False) -> Cost:
+    """The CPU time counts the database, and unless `only_database` this process and the commands that it runs."""
 
     def cpu() -> float:
         postmaster = psutil.Process(int((server.home / "data" / "postmaster.pid").read_text().split()[0]))
-        total = sum(os.times()[:4])
+        total = 0 if only_database else sum(os.times()[:4])
         for process in (postmaster, *postmaster.children()):
             with suppress(psutil.NoSuchProcess):
                 total += sum(process.cpu_times()[:4])

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measures import Row, cost_of
@@ -28,19 +29,24 @@ def _build_due(run: Run, node: Node) -> None:
         batches.build(run, node, batch)
 
 
-def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
-    """The shop's mart_orders, with three years of orders."""
-    warehouse, home = Warehouse.create(server), folder / "shop"
+def copy_of_shop(home: Path, server: Postgres) -> tuple[Warehouse, dict[str, str]]:
+    """Copies the project, and returns its empty database with the environment that names that."""
+    warehouse = Warehouse.create(server)
     shutil.copytree(EXAMPLES / "shop", home, ignore=shutil.ignore_patterns("target", "logs", "dbt_packages"))
     shutil.copytree(EXAMPLES / "metadag", home / "dbt_packages" / "metadag")
-    env = {**os.environ, **server.environment(warehouse.name)}
-    orders = math.ceil(sizes.table_rows / _DAYS_OF_ORDERS)
+    return warehouse, {**os.environ, **server.environment(warehouse.name)}
 
-    def load(until: date) -> None:
-        arguments = f"{{until: {until}, orders_per_day: {orders}, visits_per_day: 10}}"
-        command = [PROGRAMS / "dbt", "run-operation", "load_shop", "--args", arguments, "--quiet"]
-        subprocess.run(command, cwd=home, env=env, check=True)
 
+def load_shop(home: Path, env: dict[str, str], until: date, orders: int, visits: int = 10) -> None:
+    arguments = f"{{until: {until}, orders_per_day: {orders}, visits_per_day: {visits}}}"
+    command = [PROGRAMS / "dbt", "run-operation", "load_shop", "--args", arguments, "--quiet"]
+    subprocess.run(command, cwd=home, env=env, check=True)
+
+
+def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
+    """The shop's mart_orders, with three years of orders."""
+    warehouse, env = copy_of_shop(home := folder / "shop", server)
+    load = partial(load_shop, home, env, orders=math.ceil(sizes.table_rows / _DAYS_OF_ORDERS))
     load(_SHOP_TODAY)
     warehouse.run("vacuum analyze")
     with open_session(Settings(home, home, env=env)) as session:

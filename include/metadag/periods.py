@@ -167,6 +167,12 @@ class Calendar:
             while start < end:
                 yield start, (start := min(self.shift(start, 1), end))
 
+    def count(self, spans: Spans) -> int:
+        """How many units the spans hold."""
+        if size := {"hour": HOUR, "day": 24 * HOUR}.get(self.grain):
+            return sum(round((end - start) / size) for start, end in spans)
+        return sum(1 for _ in self.units(spans))
+
     def batches(self, spans: Spans, days: int) -> Iterator[Span]:
         """Cuts the spans into windows, at gaps and every `days` calendar days. Each holds at least one unit."""
         for start, end in spans:

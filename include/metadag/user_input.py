@@ -10,6 +10,8 @@ from zoneinfo import available_timezones
 
 from metadag.periods import Calendar, Span
 
+MOST_DAYS = 10_000
+"""The most that any key which counts days may have."""
 _LONGEST_REASON = 1000
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?:[T ]\s*(.+))?", re.ASCII | re.IGNORECASE)
 _MONTHS = "january february march april may june july august september october november december"

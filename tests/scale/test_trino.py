@@ -110,3 +110,7 @@ def test_the_old_rows_of_a_shrunk_day_survive(lake, strategy):
 
 def test_days_wait_and_expire(lake):
     history.days_wait_and_expire(lake)
+
+
+def test_only_changed_days_flow_on(lake):
+    history.only_changed_days_flow_on(lake)

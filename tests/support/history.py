@@ -120,3 +120,18 @@ def days_wait_and_expire(lab):
 
     assert lab.run("2024-01-05").state == "success"
     assert lab.rows("fact", "id") == [(3,), (4,), (5,), (6,)]
+
+
+def only_changed_days_flow_on(lab):
+    """What fingerprints and `verify` have to do on every warehouse."""
+    declare(lab, compare_days=1)
+    lab.batched("a", lookback=2)
+    lab.batched("b", ref("a"))
+    insert(lab, (1, 1, 1), (2, 2, 1), (3, 3, 1), (4, 3, 2), (5, 4, 1))
+    lab.run("2024-01-05")
+    assert list(lab.run("2024-01-05").built) == ["a"]
+
+    lab.sql("update @.events set amount = 3 - amount where id in (1, 3, 4)")
+
+    assert lab.run("2024-01-05").built["b"] == ["2024-01-03..2024-01-03"]
+    assert lab.run("2024-01-05", verify=True).built["b"] == ["2024-01-01..2024-01-01"]

@@ -1,6 +1,6 @@
 """A warehouse in memory under the real planner and steps, with an oracle that shares none of their reasoning."""
 
-import zlib
+import hashlib
 from collections import namedtuple
 from contextlib import nullcontext
 from copy import deepcopy
@@ -16,6 +16,7 @@ from metadag.ledger.events import Scan, read_event, write_event
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
 from metadag.planning.batches import Batch
+from metadag.planning.contents import Contents
 from metadag.planning.request import Request, read_conf
 from metadag.project.graph import Project
 from metadag.project.meta import Incrementality, SourceDays, Testing
@@ -159,6 +160,17 @@ class World:
     def count_rows(self, node, days=ALL_DAYS):
         return {row.start: self.size(row) for row in within(self.tables[node.id], days)}
 
+    def contents(self, node, days, columns=None):
+        by_day = {}
+        for row in within(self.rows(node), days):
+            (day,) = self.project.calendar(node).widen(Spans.between(row.start, row.start + 1))
+            by_day.setdefault(day, set()).add(row)
+        rows = {day: sum(map(self.size, its)) for day, its in by_day.items()}
+        return Contents(rows, {} if columns == () else {day: checksum(its) for day, its in by_day.items()}, ("value",))
+
+    def fingerprint(self, node):
+        return checksum(self.rows(node))
+
     def size(self, row):
         """How many rows of a real table it stands for."""
         return 1
@@ -190,7 +202,7 @@ class World:
                 rows.add(self._row(start, end, seen, {row for row in rows if row.start < start and meta.ordered}))
 
     def _row(self, start, end, read, earlier):
-        return Row(start, end, zlib.crc32(repr(sorted(map(repr, read | earlier))).encode()), False)
+        return Row(start, end, checksum(read | earlier), False)
 
     # dbt
 
@@ -350,6 +362,10 @@ class Staged:
                 assert world.may_flow(test, row), f"{self.node.id} published {row} before {test.id}"
         old = () if recreate else world.tables.get(self.node.id, ())
         world.tables[self.node.id] = within(old, ALL_DAYS - days) | within(self.rows, days)
+
+
+def checksum(rows):
+    return int.from_bytes(hashlib.blake2b(repr(sorted(map(repr, rows))).encode(), digest_size=7).digest())
 
 
 def no_lock(*_):

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from metadag.warehouse.session import Session, Settings
 
 Model = Annotated[list[str], Option("--select", "-s", metavar="MODEL", help="One model, seed, snapshot or source.")]
-Date = Annotated[str | None, Option(metavar="DAY", help="Only this day.")]
-StartDate = Annotated[str | None, Option(metavar="DAY", help="Only from this day on.")]
 
 
 @contextmanager
@@ -44,7 +42,7 @@ def _opened(
 
 def why(
     select: Model,
-    date: Date = None,
+    date: o.OnlyDate = None,
     rows: Annotated[int, Option(min=0, max=1000, help="How many failing rows to show for each cause.")] = 5,
     as_of: o.AsOf = None,
     project_dir: o.ProjectDir = Path(),
@@ -70,8 +68,8 @@ def why(
 def accept(
     select: Model,
     reason: Annotated[str | None, Option(help="Why the failure may flow on. It is recorded and shown.")] = None,
-    date: Date = None,
-    start_date: StartDate = None,
+    date: o.OnlyDate = None,
+    start_date: o.OnlyFrom = None,
     end_date: o.EndDate = None,
     test: Annotated[str | None, Option(metavar="NAME", help="Only this test, as `metadag why` names it.")] = None,
     revoke: Annotated[bool, Option("--revoke", help="Take an acceptance back.")] = False,

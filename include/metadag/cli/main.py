@@ -49,6 +49,8 @@ def run(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    verify: o.Verify = False,
+    changed: o.Changed = False,
     reopen: o.Reopen = False,
     expire: o.Expire = False,
     retest: Annotated[bool, typer.Option("--retest", help="Build nothing; test the given days, or all.")] = False,
@@ -66,9 +68,10 @@ def run(
         print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
         raise
     if as_json:
-        print(json.dumps({"tasks": list(map(asdict, ended.tasks)), "left_out": list(map(asdict, ended.left_out))}))
+        tasks, left_out = list(map(asdict, ended.tasks)), list(map(asdict, ended.left_out))
+        print(json.dumps({"tasks": tasks, "left_out": left_out, "days": ended.summary.days}))
     else:
-        show.tasks(ended.selected_tasks, ended.left_out, ended.notes)
+        show.tasks(ended.selected_tasks, ended.left_out, ended.summary.notes, ended.summary.savings())
     raise typer.Exit(int(ended.has_failed))
 
 
@@ -86,6 +89,8 @@ def plan(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    verify: o.Verify = False,
+    changed: o.Changed = False,
     reopen: o.Reopen = False,
     expire: o.Expire = False,
     as_json: o.Json = False,
@@ -146,6 +151,32 @@ def status(
     if found := unwanted & reports.found_in(report):
         print(f"metadag: there are days that are {', '.join(sorted(found))}.", file=sys.stderr)
         raise typer.Exit(1)
+
+
+@app.command()
+def verify(
+    project_dir: o.ProjectDir = Path(),
+    profiles_dir: o.ProfilesDir = None,
+    target: o.Target = None,
+    select: o.Select = None,
+    vars: o.Vars = None,
+    date: o.OnlyDate = None,
+    start_date: o.OnlyFrom = None,
+    end_date: o.EndDate = None,
+    days_max: o.DaysMax = None,
+    as_of: o.AsOf = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compare every recorded day with the warehouse, and exit 1 if any differs. Writes nothing."""
+    request = o.request(_conf(locals()) | {"verify": True})
+    from metadag.cli import show
+    from metadag.execution import verifying
+    from metadag.execution.run import open_run
+
+    with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+        report = verifying.report(open_run(session, request, session.project.nodes))
+    print(json.dumps(report)) if as_json else show.differences(report)
+    raise typer.Exit(bool(report["differences"]))
 
 
 @app.command()

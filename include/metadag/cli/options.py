@@ -31,12 +31,16 @@ Json = Annotated[bool, Option("--json", help="Print only JSON on standard output
 
 Date = Annotated[str | None, Option(metavar="DAY", help="Build this one day.")]
 StartDate = Annotated[str | None, Option(metavar="DAY", help="Build from this day; alone, to the last due day.")]
+OnlyDate = Annotated[str | None, Option(metavar="DAY", help="Only this day.")]
+OnlyFrom = Annotated[str | None, Option(metavar="DAY", help="Only from this day on.")]
 EndDate = Annotated[str | None, Option(metavar="DAY", help="With --start-date: the last day, inclusive.")]
 DaysMax = Annotated[str | None, Option(metavar="N", help="With --start-date: how many days.")]
 BatchDays = Annotated[str | None, Option(metavar="N", help="Days in one batch, instead of each model's days_max.")]
 AsOf = Annotated[str | None, Option(metavar="DAY", help="Take this as today.")]
 FullRefresh = Annotated[bool, Option("--full-refresh", help="Recreate the tables and rebuild their history.")]
 Reopen = Annotated[bool, Option("--reopen", help="Let this run write closed days.")]
+Verify = Annotated[bool, Option("--verify", help="Also build days that differ from their record. Dates narrow it.")]
+Changed = Annotated[bool, Option("--changed", help="Also build the days whose code has changed. Dates narrow it.")]
 Expire = Annotated[bool, Option("--expire", help="Let this run delete more than 31 days that are past keep_days.")]
 
 
@@ -76,14 +80,14 @@ def terminal() -> TextIO:
 
 def request(conf: dict[str, Any]) -> "Request":
     """A run that starts now, with the flags as its conf. Raises InputError in the flags' own names."""
-    from metadag.planning.request import Request, read_conf
+    from metadag.planning.request import Conf, Request, read_conf
 
     now = int(time.time())
     try:
         return Request(f"metadag_run/{uuid.uuid4()}", now, now, read_conf(conf))
     except InputError as error:
         # The message names conf keys, and here they were typed as flags.
-        keys = r"\b(start_date|end_date|days_max|batch_days|as_of|full_refresh|reopen|expire|retest|^date)\b"
+        keys = rf"\b({'|'.join(Conf.model_fields.keys() - {'date', 'select', 'accept'})}|^date)\b"
         message = str(error).removeprefix("Bad conf. ")
         raise InputError(re.sub(keys, lambda key: f"--{key[0].replace('_', '-')}", message)) from None
 

@@ -100,6 +100,8 @@ class Watcher(logging.Handler):
             doing += " failed"
         elif job.batch and result.written:
             doing += f": {sum(one.rows for one in result.written):,} row(s)"
+        elif any(one.is_unchanged for one in result.written):
+            doing = "unchanged"
         elif job.step.action is Action.ALERT:
             return None
         elif job.step.action is Action.PLAN:

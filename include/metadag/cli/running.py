@@ -2,24 +2,20 @@
 
 import signal
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from metadag.cli import options, show
 from metadag.cli.progress import Watcher
-from metadag.execution.run import Written
+from metadag.cli.summary import Summary
 from metadag.execution.selection import LeftOut, left_out, selection
 from metadag.local.runner import LocalRunner, TaskEnd
-from metadag.periods import Spans
+from metadag.planning.state import ProjectState
 from metadag.planning.steps import StepGraph, is_selected
 from metadag.planning.task_ids import task_ids
-from metadag.project.graph import Project
 from metadag.warehouse.session import Settings
 
-_NOTED = {"empty": "Came out empty", "fewer": "Fewer rows than before", "expired": "Deleted under keep_days"}
 _ONE_AT_A_TIME = (
     "Each task runs the project's on-run-start and on-run-end hooks, so tasks run one at a time. "
     "Give --threads if those hooks can run beside other tasks."
@@ -33,8 +29,7 @@ class Ended(NamedTuple):
     left_out: list[LeftOut]
     unselected: frozenset[str]
     """The ids of the tasks that `--select` leaves with nothing to do."""
-    notes: Sequence[str] = ()
-    """Which days came out empty or with fewer rows than before, and which were deleted."""
+    summary: Summary = Summary()
 
     @property
     def selected_tasks(self) -> list[TaskEnd]:
@@ -71,23 +66,12 @@ def run(
                 with watcher.watching():
                     runner = LocalRunner(session, request, selected, threads or session.target["threads"], watcher)
                     tasks = runner.run()
-                    return Ended(tasks, [*unmet, *runner.left_out], unselected, _notes(project, runner.written))
+                    summary = Summary.of(ProjectState(project, {}, request), selected, runner.written)
+                    return Ended(tasks, [*unmet, *runner.left_out], unselected, summary)
             from metadag.cli.in_airflow import Deployment
 
             deployment = Deployment(session, request, selected)
         return Ended(deployment.run(conf, watcher, verbose), unmet, unselected)
-
-
-def _notes(project: Project, written: list[Written]) -> list[str]:
-    lines = []
-    for field, what in _NOTED.items():
-        days_of = attrgetter(field)
-        days: dict[str, Spans] = defaultdict(Spans)
-        for one in filter(days_of, written):
-            days[one.node] |= days_of(one)
-        places = [f"{node.name} {node.batching.calendar.describe(days[node.id], 3)}" for node in project.in_order(days)]
-        lines += [f"{what}: {show.some(places, '; ')}."] if places else []
-    return lines
 
 
 @contextmanager

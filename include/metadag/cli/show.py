@@ -81,6 +81,29 @@ def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
     left_out(unmet)
     counts = [len(model["batches"]) for model in report["models"] if model["batches"]]
     console().print(f"{sum(counts)} batch(es) of {len(counts)} model(s) to build." if counts else "No batch to build.")
+    costs = {model["model"]: model["estimated_seconds"] for model in report["models"] if model["batches"]}
+    if known := [seconds for seconds in costs.values() if seconds is not None]:
+        console().print(f"Judging by earlier batches, that takes about {_duration(sum(known))}, one after another.")
+    if new := [name for name, seconds in costs.items() if seconds is None]:
+        console().print(f"No estimate for {some(new)}: no batch has been timed yet.", soft_wrap=True)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds), 1)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def differences(report: dict[str, Any]) -> None:
+    """Prints what `metadag verify` found."""
+    rows = table("Relation", "Days that differ from their record")
+    for days in report["differences"]:
+        rows.add_row(days["relation"], label(days))
+    if rows.row_count:
+        print_table(rows)
+    console().print(
+        "`metadag run --verify` builds those that are not closed." if rows.row_count else "No recorded day differs."
+    )
 
 
 def problems(project: Project, found: list[Problem]) -> None:
@@ -92,7 +115,7 @@ def problems(project: Project, found: list[Problem]) -> None:
     console().print(f"{batched} batched model(s), {levels['error']} error(s), {levels['warning']} warning(s).")
 
 
-def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut], notes: Iterable[str] = ()) -> None:
+def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut], notes: Iterable[str] = (), savings: str = "") -> None:
     """Prints the summary of a run, with each cause of failure once."""
     out, states = console(), Counter(task.state for task in finished)
     by_cause: dict[str, list[str]] = {}
@@ -108,6 +131,8 @@ def tasks(finished: list[TaskEnd], unmet: Iterable[LeftOut], notes: Iterable[str
     left_out(unmet)
     for note in notes:
         out.print(note, style="yellow", soft_wrap=True)
+    if savings:
+        out.print(savings, soft_wrap=True)
     batches = sum(bool(task.batch) and task.state == "success" for task in finished)
     out.print(
         f"{states['success']} task(s) succeeded, {batches} of them batches. {states['failed']} failed.",

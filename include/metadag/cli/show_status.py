@@ -24,6 +24,10 @@ def status(report: dict[str, Any]) -> None:
         out.print(styled("failed") + f": the test {failure['label']} of {failure['model']}.", soft_wrap=True)
     for word, text in caveats:
         out.print(styled(word) + f": {text}", soft_wrap=True)
+    if inputs := [
+        f"{', '.join(model['unfollowed'])} for {model['model']}" for model in report["models"] if model["unfollowed"]
+    ]:
+        out.print(f"Changes are not followed in {some(inputs, '; ')}.", style="dim", soft_wrap=True)
 
 
 def _days(report: dict[str, Any], ending: str) -> None:

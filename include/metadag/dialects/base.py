@@ -48,6 +48,8 @@ class Dialect:
     """Statements to follow the ledger's creation. `{table}` stands for its name."""
     session_setup: str | None = None
     """A statement to run once on our own connection."""
+    before_hashing = ""
+    """What has to precede a statement that has `row_hash`."""
     row_checksum: str | None = None
     """An aggregate over the table `checked` that changes with any value in it."""
     next_transaction: str | None = None
@@ -89,6 +91,10 @@ class Dialect:
         """An expression for a date's or timestamp's seconds since 1970, whatever the session's time zone."""
         return f"extract(epoch from {column})"
 
+    def row_hash(self, columns: list[str]) -> str | None:
+        """A number of 64 bits for a row's values, whatever the session's settings. None where none is known."""
+        return None
+
     def row_counters(self, table: str) -> str | None:
         """Two expressions: how many of the table's rows the open transaction has replaced, and has written."""
         return None
@@ -118,6 +124,15 @@ class Dialect:
     def lock_until_commit(self, name: str) -> str | None:
         """A statement that takes the name's lock alone, waiting for it, until the transaction ends."""
         return None
+
+
+def joined_texts(texts: list[str]) -> str:
+    """One text for several, from which each could be read again, null or not."""
+    parts = [f"coalesce(cast(length({text}) as varchar) || ':' || {text}, '-')" for text in texts]
+    # Trino takes only so many arguments.
+    while len(parts) > 1:
+        parts = [f"concat({', '.join(parts[at : at + 100])}, '')" for at in range(0, len(parts), 100)]
+    return parts[0]
 
 
 def double_quoted(name: str) -> str:

@@ -1,6 +1,6 @@
 """DuckDB."""
 
-from metadag.dialects.base import Dialect, double_quoted
+from metadag.dialects.base import Dialect, double_quoted, joined_texts
 
 
 class DuckDB(Dialect):
@@ -16,3 +16,12 @@ class DuckDB(Dialect):
 
     def epoch(self, column: str, has_zone: bool) -> str:
         return f"epoch({column})"
+
+    def row_hash(self, columns: list[str]) -> str:
+        # Its own `hash` differs between releases. The text of a timestamp with a zone is in the session's.
+        texts = [
+            f"case when typeof({name}) = 'TIMESTAMP WITH TIME ZONE' "
+            f"then timezone('UTC', try_cast({name}::varchar as timestamptz))::varchar else {name}::varchar end"
+            for name in columns
+        ]
+        return f"md5_number_lower({joined_texts(texts)})"

@@ -39,6 +39,7 @@ class Postgres(Dialect):
         "from pg_settings where name in ('idle_session_timeout', 'jit') "
         "or (name = 'client_connection_check_interval' and version() ~* 'linux')"
     )
+    before_hashing = "set local client_encoding = 'UTF8'; "
     next_transaction = "select txid_snapshot_xmax(txid_current_snapshot()) % 4294967296"
 
     def allows_parallel(self, strategy: str) -> bool:
@@ -93,6 +94,10 @@ class Postgres(Dialect):
     def epoch(self, column: str, has_zone: bool) -> str:
         # `extract` gives a numeric, which is several times slower.
         return f"date_part('epoch', {column})"
+
+    def row_hash(self, columns: list[str]) -> str:
+        # The binary form has each value's type and length, and no date style, zone or float digits.
+        return f"hash_array_extended(array[record_send(row({', '.join(columns)}))], 0)"
 
     def row_counters(self, table: str) -> str:
         updated, deleted, inserted = (

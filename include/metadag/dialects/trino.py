@@ -1,6 +1,6 @@
 """Trino."""
 
-from metadag.dialects.base import Dialect, double_quoted
+from metadag.dialects.base import Dialect, double_quoted, joined_texts
 
 
 class Trino(Dialect):
@@ -21,3 +21,7 @@ class Trino(Dialect):
     def epoch(self, column: str, has_zone: bool) -> str:
         zoned = column if has_zone else f"with_timezone(cast({column} as timestamp(6)), 'UTC')"
         return f"to_unixtime({zoned})"
+
+    def row_hash(self, columns: list[str]) -> str:
+        text = joined_texts([f"cast({name} as varchar)" for name in columns])
+        return f"cast(from_big_endian_64(xxhash64(to_utf8({text}))) as decimal(38, 0))"

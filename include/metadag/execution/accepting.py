@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from metadag.errors import InputError
-from metadag.execution import sources
+from metadag.execution import arriving
 from metadag.execution.run import Run
 from metadag.execution.testing import verdict_locks
 from metadag.ledger.events import SHRUNK, UNREADY, Acceptance, Accepted
@@ -87,11 +87,11 @@ def accept(
 def _unready(run: Run, node: Node, days: Spans | None) -> Iterator[tuple[Node, Span]]:
     """The days that are not ready, of the node or of the sources that it reads. Named days are checked anew."""
     for source in (source for source in run.project.sources(node) if source.ready_when):
-        with run.locked([sources.lock_of_readiness(source)]):
+        with run.locked([arriving.lock_of_readiness(source)]):
             state, calendar = run.state(node), run.project.calendar(source)
             readers = [node] if node.incrementality else run.project.batched_readers(source)
             due = Spans.union(readiness.read_by(state, source, reader, state.due(reader)) for reader in readers)
-            sources.check_days(run, source, calendar.widen(days or NO_DAYS) & due)
+            arriving.check_days(run, source, calendar.widen(days or NO_DAYS) & due)
             unready = readiness.unready(run.state(node), source) & (days or ALL_DAYS)
         yield from ((source, span) for span in calendar.units(unready))
 

@@ -1,16 +1,17 @@
 """Building one task's share of a plan."""
 
 import logging
+import time
 from functools import partial
 
-from metadag.execution import publishing, views
+from metadag.execution import publishing, sources, views
 from metadag.execution.gating import catch_up, raise_if_held
 from metadag.execution.other_days import OtherDays, StartOver
 from metadag.execution.reconcile import reconcile, require_inputs
 from metadag.execution.run import Run, Written
-from metadag.ledger.events import Began, BuiltBatch, Lost, Rows
+from metadag.ledger.events import Began, BuiltBatch, Event, Lost
 from metadag.periods import NO_DAYS, Spans
-from metadag.planning import corrections, planner, scope, shrinking
+from metadag.planning import code, corrections, planner, scope, shrinking
 from metadag.planning.batches import Batch, Progress, is_in_order, next_days
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -34,11 +35,12 @@ def build(run: Run, node: Node, batch: Batch) -> None:
 
 def build_window(run: Run, node: Node, progress: Progress) -> bool:
     """Builds the next window that is needed, and returns whether another is left."""
-    batch, inputs, calendar = progress.batch, run.project.inputs(node), node.batching.calendar
+    batch, inputs = progress.batch, run.project.inputs(node)
     with run.writing(node, progress.jointly):
         # Load the state. A first batch would recreate a dropped table, so that loss is recorded before.
         run.backend.ledger.read(other.key for other in run.around(node))
         run.backend.tables.kinds([node, *views.among(inputs)])
+        sources.fingerprint(run, run.project.read_whole(node))
         if not progress.finished and not progress.jointly:
             reconcile(run, node)
             run.record(node, corrections.description(node, run.stored(node)))
@@ -61,6 +63,7 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
             raise StartOver
 
         # With `testing.before_publish` or old rows to lose, build the window aside, and go on with the good days.
+        began = time.monotonic()
         with publishing.checked_first(run, node, window, _recreates(state, node), guarded) as cleared:
             progress.finished |= cleared.withheld
             staged = cleared.staged
@@ -70,34 +73,45 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
                 built, recreate = planner.built_event(state, node, span), _recreates(state, node)
                 others = OtherDays(run, state, node, span, progress.jointly, recreate)
                 dropped = [Lost(days=state.built(node))] if recreate and state.built(node) else []
-                run.record(node, [*dropped, Began(days=built.days)])
+                doubted = [] if recreate else _doubted(run, state, node, built.days)
+                run.record(node, [*code.record(state, node), *dropped, *doubted, Began(days=built.days)])
 
                 # Write. Before dbt commits, `others` marks the days outside the window that change too.
                 write(span, recreate, others.notice, others.search)
 
                 # Record that it was built.
-                counts = run.backend.tables.count_rows(node, built.days | others.finish())
-                units = planner.counted_units(calendar, counts)
-                own = [unit for unit in units if span[0] <= unit[0] < span[1]]
-                _record_built(run, state, node, built.but(rows=own), others, units)
-                others.explain(own)
+                seconds, began = round(time.monotonic() - began, 2), time.monotonic()
+                _record_built(run, state, node, built.but(seconds=seconds), others)
                 progress.finished |= built.days
                 state = _state(run, node, batch)
         return bool(next_days(state, node, progress))
 
 
-def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, others: OtherDays, units: Rows) -> None:
-    """Records a batch, and logs its rows and the days that are empty or have fewer than before."""
-    describe, rows = node.batching.calendar.describe, sum(count for *_, count in built.rows)
-    empty = built.days - Spans(unit[:2] for unit in built.rows)
-    fewer = shrinking.lost_rows(state, node, built.days, built.rows)
-    far_fewer = shrinking.let_shrink(state, node, fewer, built.rows, others.built)
-    run.record(node, [built.but(shrank=far_fewer) if far_fewer else built, *others.outcome(units)])
-    run.written.append(Written(node.id, rows, empty, fewer))
-    notes = [
-        f" {what}: {describe(days)}." for what, days in (("Empty", empty), ("Fewer rows than before", fewer)) if days
-    ]
-    log.info("Built %s %s: %s rows.%s", node.name, describe(built.days), f"{rows:,}", "".join(notes))
+def _doubted(run: Run, state: ProjectState, node: Node, days: Spans) -> list[Event]:
+    """Somebody may be asking for days because rows were lost from them, and their readers may have seen that."""
+    history = state.history(node)
+    days &= state.days(node, lambda day: day.columns) if not run.request.routine else NO_DAYS
+    lost = days and run.backend.tables.contents(node, days, ()).differing(history, days, trusts_counts=True)
+    return [Lost(days=lost)] if lost else []
+
+
+def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, others: OtherDays) -> None:
+    """Counts and fingerprints what a batch has left, records that, and logs it."""
+    meta, days, history = node.batching, built.days, state.history(node)
+    found = run.backend.tables.contents(node, days | others.finish(), None if meta.fingerprint else ())
+    built, head = built.but(rows=found.counts(days), **found.stored(days)), history.head
+    fewer = shrinking.lost_rows(state, node, days, built.rows)
+    if far_fewer := shrinking.let_shrink(state, node, fewer, built.rows, others.built):
+        built = built.but(shrank=far_fewer)
+    run.record(node, [*found.description(history), built, *others.outcome(found)])
+    now = run.stored(node).days.overlapping(days.start, days.end)
+    same = Spans((start, end) for start, end, day in now if day.write <= head) & days & others.built
+    rows, empty = sum(count for *_, count in built.rows), days - Spans(unit[:2] for unit in built.rows)
+    run.written.append(Written(node.id, rows, days, same, empty, fewer))
+    noted = {"Empty": empty, "Fewer rows than before": fewer, "The same as before": same - empty}
+    notes = "".join(f" {what}: {meta.calendar.describe(its)}." for what, its in noted.items() if its)
+    log.info("Built %s %s: %s rows.%s", node.name, meta.calendar.describe(days), f"{rows:,}", notes)
+    others.explain(built.rows)
 
 
 def _recreates(state: ProjectState, node: Node) -> bool:

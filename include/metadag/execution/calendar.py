@@ -11,7 +11,7 @@ from metadag.execution.calendar_causes import Finding, Load, explain
 from metadag.ledger.checkpoints import differences, pack
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, Calendar, Spans
-from metadag.planning import assertions, status
+from metadag.planning import assertions, estimates, status
 from metadag.planning.causes import counts, is_closed, note
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -52,6 +52,7 @@ def snapshot(state: ProjectState, node: Node, ranges: list[status.Range] | None 
             {"days": _walls(calendar, days), "test": name} | one.model_dump(include={"by", "at", "reason", "rows"})
             for name, _, one, days in status.acceptances(state, node)
         ],
+        "pace": estimates.pace(state.history(node)),
         "builds": _builds(calendar, state.history(node)),
     }
 
@@ -121,6 +122,7 @@ def _builds(calendar: Calendar, history: History) -> str:
         "edges": differences([_wall(calendar, edge) for span in spans for edge in span]),
         "at": differences(list(compress(days.times, is_built))),
         "rows": list(compress(days.rows, is_built)),
+        "same": [int(0 < write < seq) for write, seq in compress(zip(days.writes, days.seqs, strict=True), is_built)],
         "run": list(compress(days.runs, is_built)),
     }
     return pack(json.dumps(columns, separators=(",", ":")))

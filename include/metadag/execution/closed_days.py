@@ -7,7 +7,7 @@ from metadag.errors import InputError
 from metadag.execution.run import Run
 from metadag.execution.selection import LeftOut
 from metadag.periods import NO_DAYS, Spans
-from metadag.planning import closing, corrections
+from metadag.planning import closing, corrections, shrinking, withheld
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
@@ -20,7 +20,7 @@ def check_run(run: Run) -> None:
     """Refuses a full refresh of any model with closed days, and a run whose dates are all closed."""
     conf, batched = run.request.conf, _batched(run)
     check_refresh(run, batched)
-    if not conf.has_dates or conf.retest:
+    if not conf.has_dates or conf.retest or run.request.narrows:
         return
     parts: list[LeftOut] = []
     for node in batched:
@@ -79,8 +79,8 @@ def record(run: Run, node: Node) -> None:
 
 
 def left_out(run: Run) -> list[LeftOut]:
-    """The closed days that the run's dates name."""
-    nodes = () if run.request.routine else _batched(run)
+    """The closed days that the run's dates name, and all that a run with `verify` cannot reach."""
+    nodes = () if run.request.routine and not run.request.conf.verify else _batched(run)
     return [part for node in nodes for part in days_left_out(run.state(node), node)]
 
 
@@ -88,6 +88,18 @@ def days_left_out(state: ProjectState, node: Node) -> Iterator[LeftOut]:
     """Those of one model."""
     request, calendar = state.request, node.batching.calendar
     asked = NO_DAYS if request.conf.retest else request.named_days(calendar) & state.due(node)
+    if request.conf.verify:
+        asked = request.scope(calendar) & state.days(node, lambda day: day.has_rows)
+        others = {
+            "its withheld rows lie beside its table, and stay until the day is published.": withheld.recorded(
+                state, node
+            ),
+            "it keeps its old rows, since a rebuild gave far fewer.": shrinking.days_of(
+                shrinking.recorded(state, node)
+            ),
+        }
+        for cause, days in others.items():
+            yield from (LeftOut(cause, None, node.name, *calendar.first_and_last(span)) for span in days)
     left: Spans = asked and asked & closing.unwritable(state, node)
     for cause, days in closing.by_cause(state, node).items() if left else ():
         for span in days & left:

@@ -4,7 +4,6 @@ import logging
 
 from metadag.execution.run import Run, Written
 from metadag.ledger.events import Expired
-from metadag.periods import NO_DAYS
 from metadag.planning import expiry, scope
 from metadag.project.nodes import Node
 
@@ -25,5 +24,5 @@ def expire(run: Run, node: Node) -> None:
     if days and not run.is_unbuilt(node) and run.backend.tables.has_rows(node, days):
         run.backend.tables.delete_days(node, days)
     if planned.days:
-        run.written.append(Written(node.id, 0, NO_DAYS, NO_DAYS, planned.days))
+        run.written.append(Written(node.id, expired=planned.days))
         log.info("Deleted %s %s, as keep_days is %s.", node.name, calendar.describe(planned.days), node.keep_days)

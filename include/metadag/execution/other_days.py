@@ -6,9 +6,10 @@ from collections import Counter
 from metadag.errors import InputError
 from metadag.execution.run import Run
 from metadag.ledger.events import Changed, Described, Event, Lost
-from metadag.periods import NO_DAYS, Span, Spans
+from metadag.periods import ALL_DAYS, NO_DAYS, Span, Spans
 from metadag.planning import changes, closing
 from metadag.planning.changes import Change, Search
+from metadag.planning.contents import Contents
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
 
@@ -110,11 +111,11 @@ class OtherDays:
         self._run.record(self._node, [Described().but(**traits)])
         self._traits = self._traits.but(**traits)
 
-    def outcome(self, units: list[tuple[int, int, int]]) -> list[Event]:
-        """The event that follows the batch's own, given the rows that its days and the changed ones now hold."""
+    def outcome(self, found: Contents) -> list[Event]:
+        """The event that follows the batch's own, given what its days and the changed ones now hold."""
         window = Spans([self._window])
+        units, others = found.counts(ALL_DAYS), ALL_DAYS - window
         # Within the window too, a later day's row may have replaced all that an earlier day was given.
         days = self.changed | ((self._filled & window) - Spans(unit[:2] for unit in units))
-        rows = [unit for unit in units if not self._window[0] <= unit[0] < self._window[1]]
         kept = days & ((self.built - self.overwritten) | window)
-        return [Changed(days=days, rows=rows, kept=kept)] if days else []
+        return [Changed(days=days, rows=found.counts(others), kept=kept, **found.stored(others))] if days else []

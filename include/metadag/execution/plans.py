@@ -4,7 +4,7 @@ import logging
 import math
 
 from metadag.errors import InputError, WarehouseError
-from metadag.execution import closed_days, expiring, publishing, selection, sources, views
+from metadag.execution import arriving, closed_days, expiring, publishing, selection, sources, verifying, views
 from metadag.execution.batches import build
 from metadag.execution.gating import catch_up, describe, failing_now, raise_if_held
 from metadag.execution.links import link_readers
@@ -12,7 +12,7 @@ from metadag.execution.reconcile import reconcile, recover, require_inputs
 from metadag.execution.run import Run
 from metadag.execution.testing import run_unit_tests
 from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
-from metadag.planning import assertions, corrections, gate, planner, scope
+from metadag.planning import assertions, code, corrections, gate, planner, scope
 from metadag.planning.batches import Batch, is_in_order
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node
@@ -25,6 +25,8 @@ REASONS = {
     "missing": "never built, or its build did not finish",
     "failed": "a test failed on it or on a view or table that reads it, or it has shrunk",
     "stale": "what it read has been written again",
+    "changed": "its code has changed",
+    "differs": "its rows are not those that were recorded",
     "requested": "this run asks for it",
     "incomplete": "it was not over when it was built",
     "lookback": "within the lookback",
@@ -39,6 +41,7 @@ def plan(run: Run, node: Node) -> list[Batch]:
         return []
     sources.watch(run, run.project.inputs(node))
     with run.writing(node):
+        sources.fingerprint(run, run.project.read_whole(node))
         reconcile(run, node)
         recover(run, node)
         closed_days.check_refresh(run, [node])
@@ -46,7 +49,9 @@ def plan(run: Run, node: Node) -> list[Batch]:
             node, [*corrections.full_refresh(run.state(node), node), *corrections.description(node, run.stored(node))]
         )
         closed_days.record(run, node)
-        sources.check_readiness(run, node)
+        run.record(node, verifying.corrections(run, run.state(node), node))
+        run.record(node, code.record(run.state(node), node) if len(run.stored(node).days) else [])
+        arriving.check_readiness(run, node)
         expiring.expire(run, node)
         if node.testing.before_publish:
             publishing.tidy(run, node, ALL_DAYS)

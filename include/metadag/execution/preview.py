@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 
+from metadag.execution import sources, verifying
+from metadag.execution.arriving import in_question
 from metadag.execution.reconcile import corrections_for, recovered
 from metadag.execution.run import Run
-from metadag.execution.sources import in_question
-from metadag.ledger.events import BuiltNode, Checked, Event, Expired, Loaded, Stamp, Tested
+from metadag.ledger.events import BuiltNode, Checked, Event, Expired, Stamp, Tested
 from metadag.periods import Spans
 from metadag.planning import assertions, closing, corrections, expiry, gate, planner, readiness, scope
 from metadag.planning.state import ProjectState
@@ -36,6 +37,9 @@ class Preview:
         for node in asked:
             if not self._histories[node.id].refusal:
                 self._reconcile(node)
+        for node in project.in_order(other.id for reader in selected for other in project.read_whole(reader)):
+            if sources.needs_fingerprint(run, node):
+                self._suppose(node, [sources.fingerprinted(run, node)])
         for source in (node for node in asked if node.ready_when):
             self._check_readiness(source)
         self.expiring: dict[Node, Spans] = {}
@@ -54,9 +58,9 @@ class Preview:
             self._suppose(node, recovered(run, self.state(), node))
             if node.id in run.selected:
                 self._suppose(node, closing.record(self.state(), node))
+                self._suppose(node, verifying.corrections(run, self.state(), node))
         elif node.is_watched and history.look:
-            look, days = run.backend.tables.scan_source(node, history.look, run.request.clock)
-            self._suppose(node, [Loaded(days=days, look=look)])
+            self._suppose(node, sources.look(run, node, history))
 
     def _check_readiness(self, source: Node) -> None:
         run = self._run

@@ -95,7 +95,7 @@ def _keep_shrunk_days(run: Run, state: ProjectState, node: Node, guarded: Spans,
     if not (found := [one for one in found if Spans([one.day]) & days]):
         return
     unrecorded = {one.day[0]: old[one.day[0]] for one in found if Spans([one.day]) - state.built(node)}
-    run.record(node, [*corrections.as_they_are(node, unrecorded), Shrunk(days=found, saw=state.visible(node))])
+    run.record(node, [*corrections.as_they_are(node, unrecorded), Shrunk(days=found, saw=state.reading(node))])
     log.info(
         "%s %s has shrunk: %s.",
         node.name,

@@ -9,6 +9,7 @@ from metadag.execution.preview import Preview
 from metadag.execution.run import Run
 from metadag.execution.unreadable import TablesIfReadable
 from metadag.periods import Calendar, Span, Spans
+from metadag.planning import estimates
 from metadag.planning import status as states
 from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
@@ -37,7 +38,10 @@ def plan(run: Run) -> dict[str, Any]:
         ]
         batches = [{**_days(calendar, span), "reason": planned.reason(span)} for span in planned.batches]
         expires = _ranges(calendar, preview.expiring[node])
-        models.append({"model": node.name, "batches": batches, "held": held, "expires": expires})
+        cost = estimates.seconds(preview.state().history(node), planned.batches) if planned.batches else 0
+        models.append(
+            {"model": node.name, "batches": batches, "held": held, "expires": expires, "estimated_seconds": cost}
+        )
     return {"models": models, "drops": drops}
 
 
@@ -51,7 +55,7 @@ def _drops(run: Run, state: ProjectState) -> list[dict[str, Any]]:
             passed = Spans(days.span for days in ranges or () if days.state == "passed" and "expired" not in days.flags)
             if node.incrementality:
                 passed |= state.days(node, lambda day: day.has_rows) - node.batching.range
-            count = None if ranges is None else sum(1 for _ in node.batching.calendar.units(passed))
+            count = None if ranges is None else node.batching.calendar.count(passed)
             found.append({"model": node.name, "relation": node.table.sql, "passed_days": count})
     return found
 
@@ -68,6 +72,7 @@ def status(run: Run) -> dict[str, Any]:
         ]
         never_tested = _ranges(calendar, states.never_tested(state, node))
         models.append({"model": node.name, "grain": calendar.grain, "ranges": ranges, "never_tested": never_tested})
+        models[-1]["unfollowed"] = [other.name for other in run.project.unfollowed(node)] if node.incrementality else []
     failing = [
         {"model": node.name, "test": test.name, "label": run.project.label(test)}
         for node in selected

@@ -33,14 +33,18 @@ class FirstDo(Exception):
 
 
 class Written(NamedTuple):
-    """What a batch has left in some days, or what a plan has deleted."""
+    """What a step has done to a node's rows, for the run's summary."""
 
     node: str
-    rows: int
-    empty: Spans
-    fewer: Spans
+    rows: int = 0
+    built: Spans = NO_DAYS
+    same: Spans = NO_DAYS
+    empty: Spans = NO_DAYS
+    fewer: Spans = NO_DAYS
     """The days that have fewer rows than before."""
     expired: Spans = NO_DAYS
+    is_unchanged: bool = False
+    """A node without batches was left as it is."""
 
 
 def _as_it_is(run: "Run", step: Step) -> AbstractContextManager["Run"]:

@@ -59,7 +59,7 @@ def check_request(state: ProjectState, selected: Iterable[Node]) -> None:
         if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
             raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
     raise_errors(day_rules.closed_in_the_future(batched, request.clock))
-    is_to_build = request.conf.has_dates and not request.conf.retest
+    is_to_build = request.conf.has_dates and not request.conf.retest and (batched or not request.conf.verify)
     if is_to_build and not any(request.conf.days(n.batching.calendar) & state.due(n) for n in batched):
         ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(state.due(n)) or 'none yet'}" for n in batched[:5])
         mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."

@@ -60,6 +60,9 @@ def _is_due(state: ProjectState, test: Assertion) -> bool:
     if last and last.passed_aside_in == request.run and not request.clears and not assertions.untested(state, test):
         log.info("The test %s has passed before publishing.", state.project.title(test))
         return False
+    if last and assertions.would_pass_again(state, test):
+        log.info("The test %s has passed, and nothing that it reads has changed.", state.project.title(test))
+        return False
     return assertions.applies(state, test)
 
 

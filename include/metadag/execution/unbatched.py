@@ -1,23 +1,25 @@
 """Building a node that has no batches."""
 
 import logging
+import time
 from functools import partial
 
 from metadag.errors import WarehouseError
-from metadag.execution import publishing, sources, views
+from metadag.execution import arriving, publishing, sources, views
 from metadag.execution.gating import catch_up, raise_if_blocked
 from metadag.execution.reconcile import require_inputs
-from metadag.execution.run import Run
+from metadag.execution.run import Run, Written
 from metadag.execution.testing import run_unit_tests
 from metadag.ledger.events import Began, BuiltNode
-from metadag.planning import assertions, corrections, gate, readiness
+from metadag.planning import assertions, code, corrections, gate, readiness, unchanged
+from metadag.planning.state import ProjectState
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
 
 
 def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = False) -> None:
-    """Builds it if the gate lets it. `if_changed` leaves it alone while its code is as it was."""
+    """Builds it if the gate lets it, unless it is known to be unchanged. `if_changed` goes by its code alone."""
     request = run.request
     if request.conf.retest:
         return
@@ -27,7 +29,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
     sources.watch(run, run.project.inputs(node))
     if node.role is Role.STORED:
         # A day that becomes ready only after this copy was made must not count as ready for the copy's readers.
-        sources.check_readiness(run, node)
+        arriving.check_readiness(run, node)
     with views.sparing_other_views(run, node), run.writing(node):
         state = run.state_for_gate(node)
         views.require(run, state, run.project.inputs(node))
@@ -35,13 +37,17 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             catch_up(run, state, node, held)
             raise_if_blocked(run, node, held)
             return
-        history = state.history(node)
+        if unchanged.can_be_known(run.project, node):
+            sources.fingerprint(run, (other for other in run.project.inputs(node) if other.role is Role.STORED))
+            state = run.state(node)
+        history, inputs = state.history(node), unchanged.inputs(state, node)
         full_refresh |= request.conf.full_refresh and request.run not in history.refreshed_by
-        unchanged = node.code and history.build and history.build.code == node.code and not history.building
         dropped = assertions.dropped_tests(state, node)
-        may_stay = if_changed and unchanged and not full_refresh and not dropped
-        if may_stay and not (run.is_unbuilt(node) or run.has_lost_rows(node, history)):
+        is_same_seed = if_changed and node.code and history.build and history.build.code == node.code
+        may_stay = (is_same_seed or _would_be_the_same(state, node, inputs)) and not (full_refresh or dropped)
+        if may_stay and not (history.building or run.is_unbuilt(node) or run.has_lost_rows(node, history)):
             log.info("%s has not changed since it was built.", node.name)
+            run.written.append(Written(node.id, is_unchanged=True))
             return
         require_inputs(run, node)
         for test in dropped:
@@ -49,6 +55,8 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         run_unit_tests(run, node)
         built = BuiltNode(code=node.code, saw=state.visible(node), full_refresh=request.conf.full_refresh)
         built = built.but(ready=ready) if (ready := readiness.ready_in(state, node)) else built
+        built, began = built.but(inputs=inputs) if inputs else built, time.monotonic()
+        parts = code.of_build(state, node)
         with publishing.checked_first(run, node, None, full_refresh) as cleared:
             if not cleared.days:
                 return
@@ -57,8 +65,21 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
             compiled = write(full_refresh)
             found: dict[str, object]
             found = {"compiled": compiled} if node.is_live else {"has_rows": _has_rows_for_readers(run, node)}
-            run.record(node, [built, *corrections.description(node, history, **found)])
+            built = built.but(seconds=round(time.monotonic() - began, 2))
+            run.record(node, [built, *corrections.description(node, history, code_parts=parts, **found)])
     log.info("Built %s.", node.name)
+
+
+def _would_be_the_same(state: ProjectState, node: Node, inputs: str) -> bool:
+    """Under `rebuild: on_change`. A node whose test has failed is built all the same."""
+    request, history = state.request, state.history(node)
+    has_failed = (
+        history.withheld
+        or history.broken
+        or any(its and its.is_failure for its in map(history.standing, history.verdicts))
+    )
+    is_same = bool(inputs) and inputs == history.inputs and not state.lags(node)
+    return is_same and unchanged.may_skip(request) and not has_failed
 
 
 def _has_rows_for_readers(run: Run, node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Reporting for a role that may read the ledger, but not every table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from metadag.errors import WarehouseError
@@ -8,6 +8,7 @@ from metadag.execution.backend import TableAccess
 from metadag.ledger.events import Scan
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
+from metadag.planning.contents import Contents
 from metadag.project.nodes import Node
 
 T = TypeVar("T")
@@ -32,6 +33,16 @@ class TablesIfReadable:
         built = (piece for span in days for piece in self._stored(node).days.overlapping(*span))
         recorded = {start: day.rows for start, _, day in built if day.rows and day.status == "built"}
         return self._or_else(node, lambda: self._tables.count_rows(node, days), recorded)
+
+    def contents(self, node: Node, days: Spans, columns: Sequence[str] | None = None) -> Contents:
+        pieces = [piece for span in days for piece in self._stored(node).days.overlapping(*span) if piece[2].rows]
+        rows = {(start, end): day.rows for start, end, day in pieces}
+        recorded = Contents(rows, {(start, end): day.fingerprint for start, end, day in pieces})
+        return self._or_else(node, lambda: self._tables.contents(node, days, columns), recorded)
+
+    def fingerprint(self, node: Node) -> int:
+        whole = self._stored(node).whole
+        return self._or_else(node, lambda: self._tables.fingerprint(node), whole.version if whole else 0)
 
     def has_rows(self, node: Node, days: Spans | None = None) -> bool:
         return self._or_else(node, lambda: self._tables.has_rows(node, days), True)

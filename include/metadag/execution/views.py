@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from metadag.errors import WarehouseError
 from metadag.execution.run import Run
 from metadag.ledger.events import Began, BuiltNode
-from metadag.planning import corrections, gate
+from metadag.planning import code, corrections, gate
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Node, Role
@@ -48,7 +48,10 @@ def _recreate(run: Run, view: Node) -> None:
     built = BuiltNode(code=view.code, saw=state.visible(view))
     run.record(view, [Began()])
     compiled = run.backend.dbt.build(view)
-    run.record(view, [] if is_held else [built, *corrections.description(view, state.history(view), compiled=compiled)])
+    described = corrections.description(
+        view, state.history(view), compiled=compiled, code_parts=code.of_build(state, view)
+    )
+    run.record(view, [] if is_held else [built, *described])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The events that stand for all of a relation's earlier ones."""
 
 import base64
+import struct
 import sys
 import zlib
 from collections.abc import Iterable, Sequence
@@ -24,7 +25,7 @@ from metadag.ledger.events import (
     Verdict,
     WithheldFailure,
 )
-from metadag.ledger.history import Build, History
+from metadag.ledger.history import Build, History, Whole
 from metadag.periods import NO_DAYS
 
 _NUMBERS = ("starts", "ends", "writes", "seqs", "times")
@@ -65,6 +66,10 @@ class Checkpoint(_StoredHistory):
     withheld: list[WithheldFailure] = Field(default_factory=list)
     reported: dict[str, str] = Field(default_factory=dict)
     accepted_by: list[str] = Field(default_factory=list)
+    inputs: str = ""
+    whole: Whole | None = None
+    durations: list[tuple[int, float]] = Field(default_factory=list)
+    differing: Days = NO_DAYS
     shrunk: list[ShrunkDay] = Field(default_factory=list)
     passed_with: Rows = Field(default_factory=list)
     shrank: Days = NO_DAYS
@@ -88,6 +93,8 @@ class _Columns(Stored):
     times: list[int]
     saw: dict[str, list[int]]
     rows: list[int]
+    fingerprints: str = ""
+    """In hex, eight bytes each with the lowest first."""
     runs: list[str]
     conditions: list[int]
     """Positions in `distinct`."""
@@ -107,6 +114,7 @@ def checkpoint(history: History) -> Checkpoint:
         **{name: differences(getattr(days, name)) for name in _NUMBERS},
         saw={key: differences(column) for key, column in days.saw.items()},
         rows=days.rows.tolist(),
+        fingerprints=struct.pack(f"<{len(days)}q", *days.fingerprints).hex() if any(days.fingerprints) else "",
         runs=days.runs,
         conditions=[positions[condition] for condition in days.conditions],
         distinct=list(positions),
@@ -122,11 +130,13 @@ def read_checkpoint(kind: str, head: int, detail: str) -> History:
         return History(head, **{**dict(summary), "days": DayRecords.of(summary.days)})
     stored = Checkpoint.model_validate_json(detail)
     columns = _Columns.model_validate_json(unpack(stored.days))
+    count = len(columns.rows)
     distinct = [shared_condition(*condition) for condition in columns.distinct]
     days = DayRecords(
         **{name: _running_sums(getattr(columns, name)) for name in _NUMBERS},
         saw={key: _running_sums(column) for key, column in columns.saw.items()},
         rows=numbers(columns.rows),
+        fingerprints=numbers(struct.unpack(f"<{count}q", bytes.fromhex(columns.fingerprints).ljust(8 * count, b"\0"))),
         # The same runs built most models, so their ids are kept once.
         runs=list(map(sys.intern, columns.runs)),
         conditions=list(map(distinct.__getitem__, columns.conditions)),

@@ -38,6 +38,12 @@ class Day(NamedTuple):
     """Built before it was over."""
     provisional: bool = False
     """Built while the lookback still had to come back to it."""
+    fingerprint: int = 0
+    """Of its rows. 0 if there is none."""
+    columns: str = ""
+    """A digest of the names of the columns that the fingerprint covers."""
+    full_code: str = ""
+    """A digest of all the code that shaped it. `code` is that of the model alone, as release 0.1.0 reads it."""
 
 
 class Condition(NamedTuple):
@@ -53,6 +59,8 @@ class Condition(NamedTuple):
     """Not so a day whose rows another day's batch has taken since."""
     follows: tuple[str, ...]
     """The keys of its `saw`."""
+    columns: str = ""
+    full_code: str = ""
 
 
 shared_condition = cache(Condition)
@@ -75,6 +83,7 @@ class DayRecords:
     seqs: "array[int]" = field(default_factory=numbers)
     rows: "array[int]" = field(default_factory=numbers)
     times: "array[int]" = field(default_factory=numbers)
+    fingerprints: "array[int]" = field(default_factory=numbers)
     runs: list[str] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
     saw: dict[str, "array[int]"] = field(default_factory=dict)
@@ -113,15 +122,15 @@ class DayRecords:
 
     def written_after(self, event: int) -> Spans:
         """The days whose rows a later event has changed."""
-        return self._chosen(map(gt, self.writes, repeat(event)))
+        return self.chosen(map(gt, self.writes, repeat(event)))
 
     def built_after(self, event: int) -> Spans:
         """The days that a later event has built, whatever has become of them."""
-        return self._chosen(map(gt, self.seqs, repeat(event)))
+        return self.chosen(map(gt, self.seqs, repeat(event)))
 
     def of_run(self, run: str) -> Spans:
         """The days that the run was the last to build or change."""
-        return self._chosen(map(run.__eq__, self.runs))
+        return self.chosen(map(run.__eq__, self.runs))
 
     def newest_writes(self, starts: "array[int]", ends: "array[int]") -> Iterable[int]:
         """For each of some sorted spans, the last event that changed any row in it, or 0."""
@@ -149,14 +158,16 @@ class DayRecords:
         cuts = [0, *compress(range(1, len(starts)), map(or_, gaps, changes)), len(starts)] if starts else []
         return [(starts[a], ends[b - 1], conditions[a]) for a, b in pairwise(cuts)]
 
-    def _chosen(self, flags: Iterable[object]) -> Spans:
+    def chosen(self, flags: Iterable[object]) -> Spans:
+        """The pieces whose flag is true, given one for each."""
         return Spans((self.starts[index], self.ends[index]) for index in compress(range(len(self)), flags))
 
     def _piece(self, index: int) -> Piece:
-        status, code, adopted, is_partial, provisional, _, _, follows = self.conditions[index]
-        counts = self.writes[index], self.seqs[index], self.rows[index]
+        status, code, adopted, is_partial, provisional, _, _, follows, columns, full_code = self.conditions[index]
+        counts = self.writes[index], self.seqs[index], self.rows[index], self.runs[index], self.times[index]
         saw = {key: self.saw[key][index] for key in follows}
-        day = Day(status, *counts, self.runs[index], self.times[index], code, saw, adopted, is_partial, provisional)
+        rest = adopted, is_partial, provisional, self.fingerprints[index], columns, full_code
+        day = Day(*(status, *counts, code, saw, *rest))
         return self.starts[index], self.ends[index], day
 
     def _splice(self, where: slice, pieces: list[Piece]) -> None:
@@ -170,6 +181,7 @@ class DayRecords:
             column[where] = numbers([view.get(key, UNSEEN) for view in views])
         self.starts[where], self.ends[where], self.writes[where] = numbers(starts), numbers(ends), numbers(writes)
         self.seqs[where], self.rows[where], self.times[where] = numbers(seqs), numbers(rows), numbers(times)
+        self.fingerprints[where] = numbers([day.fingerprint for day in days])
         self.runs[where], self.conditions[where] = runs, map(_condition_of, days)
         if self._outline is not None and len(self) - where.start <= _NEAR_THE_END:
             kept = [(start, min(end, starts[0]), its) for start, end, its in self._outline if start < starts[0]]
@@ -180,4 +192,4 @@ class DayRecords:
 
 def _condition_of(day: Day) -> Condition:
     flags = day.adopted, day.partial, day.provisional, bool(day.rows), not day.rows and day.write <= day.seq
-    return shared_condition(day.status, day.code, *flags, tuple(sorted(day.saw)))
+    return shared_condition(day.status, day.code, *flags, tuple(sorted(day.saw)), day.columns, day.full_code)

@@ -15,6 +15,8 @@ Days = Annotated[
 ]
 Rows = list[tuple[int, int, int]]
 """The start, end and number of rows of each day that has any."""
+Fingerprints = list[tuple[int, int, int]]
+"""The start, end and fingerprint of each day that has one."""
 Seen = dict[str, int]
 """For each upstream relation, the number of the newest write that was visible."""
 
@@ -55,6 +57,8 @@ class Verdict(Stored):
     """How many fail on no day. None where an earlier release counted nothing."""
     passed_aside_in: str = ""
     """The run in which it passed on new rows before they were published. That run need not repeat it."""
+    inputs: str = ""
+    """Under `rebuild: on_change`, a digest of its code and all that it read. Empty if that cannot be known."""
     unseen: Days | None = None
     """The adopted days that it has never run on. None where an earlier release kept no record of that."""
 
@@ -123,6 +127,10 @@ class Scan(Stored):
     """The sum of their load times. Earlier releases kept none."""
     untimed: dict[str, int] = {}
     """The number of rows whose load time is null or in the future."""
+    compared_until: int | None = None
+    """With `compare_days`, the start of that run's today."""
+    undated: int = 0
+    """And the fingerprint of the rows that have no day."""
     clears: int = 0
     """How often the run had been cleared."""
     run: str = ""
@@ -141,7 +149,15 @@ class Began(Event):
     days: Days | None = None
 
 
-class BuiltBatch(Event):
+class Counted(Event):
+    """An event that may give the fingerprints of its days' rows."""
+
+    fingerprints: Fingerprints = []
+    columns: str = ""
+    """The key of their columns in `Described.column_sets`."""
+
+
+class BuiltBatch(Counted):
     """A batch has built these days of a batched model."""
 
     kind = "built"
@@ -155,6 +171,8 @@ class BuiltBatch(Event):
     """The days that the lookback has to come back to."""
     recreate: bool = False
     """A full refresh is still to replace the table."""
+    full_code: str = ""
+    seconds: float | None = None
     passed_with: Rows = []
     """How many rows its days had when they last passed: 0 if they never have. It holds until they pass again."""
     shrank: Days = NO_DAYS
@@ -168,11 +186,14 @@ class BuiltNode(Event):
     code: str
     saw: Seen
     full_refresh: bool = False
+    seconds: float | None = None
+    inputs: str = ""
+    """Under `rebuild: on_change`, a digest of its code and all that it read. Empty if that cannot be known."""
     ready: dict[str, Days] = {}
     """For each source with `ready_when` whose rows it has copied, the days that were known to be ready."""
 
 
-class Changed(Event):
+class Changed(Counted):
     """A batch also changed these days, which now hold these rows."""
 
     kind = "changed"
@@ -270,6 +291,8 @@ class Lost(Event):
     full_refresh: bool = False
     reopen: bool = False
     """The full refresh may drop closed days."""
+    differs: bool = False
+    """`verify` has found other rows than were recorded."""
     written: bool = False
     """They also count as written."""
     after: int = 0
@@ -283,12 +306,24 @@ class Linked(Event):
     saw: Seen
 
 
-class Loaded(Event):
-    """A watched source has new rows for these days."""
+class Loaded(Counted):
+    """A watched source has new or changed rows for these days."""
 
     kind = "loaded"
     days: Days
     look: Scan
+    compared: Days = NO_DAYS
+    """The days that hold `rows`, whether they have changed or not."""
+    rows: Rows = []
+
+
+class Fingerprinted(Event):
+    """All rows of a table or source were fingerprinted together."""
+
+    kind = "fingerprinted"
+    fingerprint: int
+    """0 if the warehouse could not."""
+    clears: int
 
 
 class Announced(Event):
@@ -323,6 +358,14 @@ class Described(Event):
     """Whether a batch has replaced rows that did not lie in its window."""
     has_rows: bool = False
     """Whether the last build of an unbatched table left any row."""
+    column_sets: dict[str, list[str]] = {}
+    """By their digest, the columns that fingerprints have covered."""
+    code_parts: dict[str, str] | None = None
+    """The code with which an unbatched node was last built, as `Node.code_parts`. For a table, that above it too."""
+    code_versions: dict[str, dict[str, str]] = {}
+    """The same for the newest few `Day.full_code`."""
+    same_code: dict[str, str] = {}
+    """For days without a `full_code`, what their `code` was taken to stand for."""
     upstream_starts: dict[str, int] = {}
     """For upstreams whose start_date had already moved when the model's history was begun, where it stood."""
 
@@ -345,7 +388,7 @@ KINDS: Mapping[str, type[Event]] = {
     for event in (
         *(Began, BuiltNode, Changed, Tested, Withheld, Reported, Accepted),
         *(Adopted, Lost, Linked, Loaded, Announced, Described),
-        *(Shrunk, Expired, Unavailable, Checked),
+        *(Shrunk, Expired, Unavailable, Checked, Fingerprinted),
     )
 }
 _OBJECT = TypeAdapter(dict[str, Any])

@@ -31,6 +31,20 @@ class Build(NamedTuple):
     saw: Seen
 
 
+class Whole(NamedTuple):
+    """The last fingerprint of all of a relation's rows."""
+
+    version: int
+    """Differs whenever the rows may."""
+    build: int
+    """Its `last_write` at the time."""
+    run: str
+    clears: int
+
+
+_DURATIONS_KEPT = 20
+
+
 @dataclass
 class History:
     """Everything that is known of one relation."""
@@ -41,6 +55,13 @@ class History:
     last_write: int = 0
     build: Build | None = None
     building: bool = False
+    inputs: str = ""
+    """`BuiltNode.inputs`, of the last build."""
+    whole: Whole | None = None
+    durations: list[tuple[int, float]] = field(default_factory=list)
+    """For its newest batches, the time that each covered and the time that it took, in seconds."""
+    differing: Spans = NO_DAYS
+    """The days that `verify` has found changed, until they are built."""
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
     """The tests that could not run when they were last tried."""
@@ -96,12 +117,13 @@ class History:
             case events.Began(days=None):
                 self.building = True
             case events.Began(days=Spans() as days):
-                self._mark(days, partial(Day._replace, status="writing"))
+                self._mark(days, _being_written)
             case events.BuiltBatch():
                 self._built_batch(event, stamp)
             case events.BuiltNode():
                 self.build = Build(self.head, stamp.run, event.code, event.saw)
                 self.building, self.last_write, self.copied_ready = False, self.head, event.ready
+                self.inputs = event.inputs
                 self._release(ALL_DAYS)
                 self.refreshed_by += [stamp.run] if event.full_refresh else []
             case events.Changed():
@@ -117,9 +139,11 @@ class History:
             case events.Shrunk():
                 self._shrunk(event)
             case events.Expired():
-                self._mark(event.days, partial(Day._replace, rows=0))
+                self._mark(event.days, partial(Day._replace, rows=0, fingerprint=0))
                 self._release(event.days)
                 self.expired |= event.days
+            case events.Fingerprinted():
+                self.whole = Whole(abs(event.fingerprint) or self.head, self.last_write, stamp.run, event.clears)
             case events.Unavailable():
                 self.unavailable = event.days
             case events.Checked():
@@ -143,6 +167,7 @@ class History:
                     self._set(start, end, Day("built", write, self.head, rows, *stamp, adopted=True))
             case events.Lost():
                 self._mark(event.days - self.expired, partial(Day._replace, status="lost"))
+                self.differing |= event.days if event.differs else NO_DAYS
                 if event.written:
                     self._mark_written(event.days, stamp)
                 if event.full_refresh:
@@ -156,6 +181,7 @@ class History:
                 for start, end in event.days:
                     self._set(start, end, Day("built", self.head, self.head, 0, *stamp))
                     self.last_write = self.head
+                self._hold(event.compared, event.rows, event)
             case events.Announced():
                 self.announced, self.announced_saw = self.head, event.saw
                 self.announcement = {"run": stamp.run, "clears": event.clears, "days": event.days.items}
@@ -198,6 +224,7 @@ class History:
 
     def _release(self, days: Spans) -> None:
         self.withheld = [one.but(days=one.days - days) for one in self.withheld if one.days - days]
+        self.differing -= days
         self.shrunk = [one for one in self.shrunk if not Spans([one.day]) & days]
 
     def _shrunk(self, event: events.Shrunk) -> None:
@@ -220,18 +247,30 @@ class History:
     def _changed(self, event: events.Changed, stamp: Stamp) -> None:
         self.recreate &= not event.ends_refresh
         self._mark_written(event.days, stamp)
-        self._mark(event.days, partial(Day._replace, rows=0, status="lost"))
+        self._mark(event.days, partial(Day._replace, status="lost"))
         self._mark(event.kept, partial(Day._replace, status="built"))
-        for start, end, rows in event.rows:
-            self._mark(Spans.between(start, end), partial(Day._replace, rows=rows))
+        self._hold(event.days, event.rows, event)
+
+    def _hold(self, days: Spans, rows: Rows, event: events.Counted) -> None:
+        """Notes what these days hold, and nothing of who wrote that."""
+        known = Spans(piece[:2] for span in days for piece in self.days.overlapping(*span) if piece[2].rows)
+        self._mark(known & days, partial(Day._replace, rows=0, fingerprint=0))
+        found = {start: fingerprint for start, _, fingerprint in event.fingerprints}
+        for start, end, count in rows:
+            holding = partial(Day._replace, rows=count, fingerprint=found.get(start, 0), columns=event.columns)
+            self.days.update(start, end, holding)
 
     def _built_batch(self, event: events.BuiltBatch, stamp: Stamp) -> None:
-        new = Day("built", self.head, self.head, 0, *stamp, event.code, event.saw)
+        new = Day("built", self.head, self.head, 0, *stamp, event.code, event.saw, full_code=event.full_code)
         filled = Spans((start, end) for start, end, _ in event.rows)
         # Empty again is no change, and so makes nothing stale.
         self._mark(event.days - filled, lambda old: new if old.rows else new._replace(write=old.write))
+        found = {start: fingerprint for start, _, fingerprint in event.fingerprints}
         for start, end, rows in event.rows:
-            self._set(start, end, new._replace(rows=rows))
+            day = new._replace(rows=rows, fingerprint=found.get(start, 0), columns=event.columns)
+            # Neither is a day that has come out the same.
+            old = [old for *_, old in self.days.overlapping(start, end)] if day.fingerprint else []
+            self._set(start, end, day._replace(write=old[0].write) if _is_same(old, day) else day)
         self._mark(event.partial, partial(Day._replace, partial=True))
         self._mark(event.provisional, partial(Day._replace, provisional=True))
         if self.head in self.days.writes[self.days.position(event.days.start, event.days.end)]:
@@ -239,9 +278,20 @@ class History:
         self.recreate = event.recreate
         self._release(event.days)
         self._end_acceptances(events.SHRUNK, event.days)
+        if event.seconds is not None:
+            self.durations = [*self.durations, (event.days.end - event.days.start, event.seconds)][-_DURATIONS_KEPT:]
         self.passed_with = [*_cut(self.passed_with, event.days), *event.passed_with]
         self.shrank = (self.shrank - event.days) | event.shrank
         self.expired, self.unavailable = self.expired - filled, self.unavailable - filled
+
+
+def _being_written(day: Day) -> Day:
+    """A day that was not built may have shown any rows meanwhile, so its fingerprint vouches for nothing."""
+    return day._replace(status="writing", fingerprint=day.fingerprint if day.status == "built" else 0)
+
+
+def _is_same(old: list[Day], new: Day) -> bool:
+    return len(old) == 1 and old[0].status != "lost" and old[0].fingerprint == new.fingerprint
 
 
 def _cut(counts: Rows, days: Spans) -> Rows:

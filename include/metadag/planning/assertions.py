@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from metadag.ledger.events import Acceptance, Seen, Verdict
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Spans
-from metadag.planning import by_day, closing
+from metadag.planning import by_day, closing, unchanged
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -110,6 +110,14 @@ def is_pinned(state: ProjectState, test: Assertion) -> bool:
     return bool(last and not last.whole)
 
 
+def would_pass_again(state: ProjectState, test: Assertion) -> bool:
+    """Whether a routine run may leave the test out: it has passed, and is known to see the same rows."""
+    last, request = standing(state, test), state.request
+    if not (last and last.inputs and unchanged.may_skip(request)) or last.is_failure or untested(state, test):
+        return False
+    return last.inputs == unchanged.inputs_of_test(state, test)
+
+
 def concern(state: ProjectState, test: Assertion) -> Spans:
     """The days on which a failure fails the test's task. A run for certain days goes on past one on other days."""
     request, subject = state.request, state.project.subjects(test)[0]
@@ -119,7 +127,7 @@ def concern(state: ProjectState, test: Assertion) -> Spans:
         return _to_retest(state, subject)
     origins = state.batched_shown(subject)
     written = Spans.union(state.built(origin) & state.history(origin).days.of_run(request.run) for origin in origins)
-    return written | request.named_days(state.project.calendar(subject))
+    return written | request.scope(state.project.calendar(subject))
 
 
 def _to_retest(state: ProjectState, subject: Node) -> Spans:
@@ -263,6 +271,7 @@ def judge(state: ProjectState, test: Assertion, pinned: Spans = NO_DAYS, whole: 
     subjects, last = state.project.subjects(test), verdict(state, test)
     saw = {subject.key: showing(state, subject) for subject in subjects}
     new = Verdict(saw=saw, cleared={}, code="", today=0, failed=pinned, whole=whole, definition=test.definition)
+    new = new.but(inputs=inputs) if (inputs := unchanged.inputs_of_test(state, test)) else new
     new = new.but(unseen=days) if (days := unseen(state, test)) or (last and last.unseen is not None) else new
     if not whole:
         today = state.request.now(state.project.calendar(subjects[0]))

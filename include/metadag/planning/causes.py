@@ -52,10 +52,13 @@ def first_causes(state: ProjectState, node: Node, days: Spans) -> list[Cause]:
             found += _other_kinds(state, other, its_days, held, is_asked_about=other is node)
             # A view shows the rows that have failed above it.
             read = its_days if other.is_live and (other is node or unbuilt) else _read_by(other, held)
-            found += [cause for test in project.gates(other) for cause in _of_test(state, test, read)]
+            for test in project.gates(other):
+                found += _of_test(state, test, _of_input(state, other, project.subjects(test)[0], read))
             # A node without batches has the days of those above it.
             for parent in project.parents(other):
-                asked[parent.id] = asked.get(parent.id, NO_DAYS) | (read if other.incrementality else its_days)
+                asked[parent.id] = asked.get(parent.id, NO_DAYS) | (
+                    _of_input(state, other, parent, read) if other.incrementality else its_days
+                )
     return _merged(state, found)
 
 
@@ -108,7 +111,7 @@ def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iter
         if reaching and node.is_live and not _held(state, node, ALL_DAYS):
             behind[node.id] = reaching
         elif reaching:
-            days = state.readers_of(node, reaching)
+            days = Spans.union(state.readers_of(node, reaching, other) for other in (None, cause.node))
             is_ordered = node.role is Role.BATCHED and state.is_ordered(node)
             if held := _held(state, node, onwards(days) if is_ordered else days):
                 behind[node.id] = held
@@ -194,9 +197,13 @@ def _held(state: ProjectState, node: Node, days: Spans) -> Spans:
     return Spans.union(hold.days for hold in holds)
 
 
+def _of_input(state: ProjectState, node: Node, upstream: Node, read: Spans) -> Spans:
+    return ALL_DAYS if read and node.incrementality and state.reads_all_of(node, upstream) else read
+
+
 def _read_by(node: Node, days: Spans) -> Spans:
     meta = node.incrementality
-    return meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after) if meta else days
+    return meta.calendar.widen(days, meta.days_before, meta.days_after) if meta else days
 
 
 def _merged(state: ProjectState, causes: Iterable[Cause]) -> list[Cause]:

@@ -159,14 +159,17 @@ def links(state: ProjectState, node: Node, origins: Iterable[Node] = ()) -> Iter
     """Starts to follow upstreams that built days have no record of. Only writes from this run on will count."""
     history, saw = state.history(node), {}
     for origin in origins or state.project.origins(node):
-        if origin.key not in history.baseline and _has_days_without(state, node, origin):
+        if origin.key not in history.baseline and _has_days_without(state, node, origin.key):
             theirs = state.history(origin)
-            writes = zip(theirs.days.writes, theirs.days.runs, strict=True)
-            mine = [write for write, run in writes if write and run == state.request.run]
+            writes = zip(theirs.days.writes, theirs.days.seqs, theirs.days.runs, strict=True)
+            mine = [write for write, seq, run in writes if write and write >= seq and run == state.request.run]
             saw[origin.key] = min(mine) - 1 if mine else theirs.last_write
+    for key, version in state.whole_versions(node).items() if not origins else ():
+        if key not in history.baseline and _has_days_without(state, node, key):
+            saw[key] = version
     if saw:
         yield Linked(saw=saw)
 
 
-def _has_days_without(state: ProjectState, node: Node, origin: Node) -> bool:
-    return bool(state.days(node, lambda day: origin.key not in day.follows))
+def _has_days_without(state: ProjectState, node: Node, key: str) -> bool:
+    return bool(state.days(node, lambda day: key not in day.follows))

@@ -71,4 +71,4 @@ def _needed_by(state: ProjectState, node: Node, reader: Node) -> Spans:
     days |= Spans.union(assertions.untested(state, test) for test in tests) & state.built(reader)
     closed = closing.closed(state, reader)
     days = (onwards(days - closed) if state.is_ordered(reader) else days) - closed
-    return meta.calendar.widen(days & meta.range, meta.reads_days_before, meta.reads_days_after)
+    return meta.calendar.widen(days & meta.range, meta.days_before, meta.days_after)

@@ -92,7 +92,9 @@ def _blocked(state: ProjectState, node: Node, test: Assertion, days: Spans) -> H
     subject = state.project.subjects(test)[0]
     failed = days and state.project.calendar(subject).describe(assertions.failed(state, test))
     cause = f"the test {state.project.title(test)} failed for {failed}" if days else ""
-    return Hold(state.readers_of(node, days), "blocked", cause, test if assertions.is_pinned(state, test) else None)
+    return Hold(
+        state.readers_of(node, days, subject), "blocked", cause, test if assertions.is_pinned(state, test) else None
+    )
 
 
 def _inherited_failures(state: ProjectState, node: Node) -> Iterator[Hold]:
@@ -175,14 +177,17 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
             yield Hold(state.readers_of(node, days), "unbuilt", cause)
     for origin in state.batched_origins(node):
         for how, days in _unready(state, node, origin):
-            yield Hold(state.readers_of(node, days), "unbuilt", f"days of {origin.name} that it reads are {how}")
+            days &= state.due(origin) if node.incrementality and state.reads_all_of(node, origin) else ALL_DAYS
+            yield Hold(
+                state.readers_of(node, days, origin), "unbuilt", f"days of {origin.name} that it reads are {how}"
+            )
     if node.role is Role.BATCHED:
         visible = state.visible(node)
         for origin in project.origins(node):
-            days = state.readers_of(node, state.written(origin, visible[origin.key]))
+            days = state.readers_of(node, state.written(origin, visible[origin.key]), origin)
             yield Hold(days, "unsettled", f"a table between it and {origin.name} was built before those days were")
     for test in _gates(state, node):
-        if days := state.readers_of(node, assertions.untested(state, test)):
+        if days := state.readers_of(node, assertions.untested(state, test), project.subjects(test)[0]):
             yield Hold(days, "unsettled", f"the test {project.title(test)} has not run on the days that it reads")
 
 

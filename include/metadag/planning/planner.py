@@ -8,13 +8,14 @@ from metadag.errors import InputError
 from metadag.ledger.events import BuiltBatch
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
-from metadag.planning import assertions, closing, shrinking, withheld
+from metadag.planning import assertions, closing, code, shrinking, withheld
 from metadag.planning.gate import Hold, holds
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
+_PRESSING = ("differs", "missing", "changed", "stale", "requested")
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,10 @@ def _wanted(state: ProjectState, node: Node) -> tuple[dict[str, Spans], Spans]:
         wanted |= reasons[reason]
     certain = wanted
     if state.is_ordered(node) and not state.request.backfill:
-        # A day that stays empty, withheld or shrunk changes nothing, so what follows it is not certain to be needed.
+        # A day may stay empty, withheld, shrunk or the same. What follows it is then not needed.
         later = (state.built(node) & due & onwards(wanted)) - wanted
         unchanged = withheld.days(state, node) | shrinking.days_of(shrinking.recorded(state, node))
+        unchanged |= state.days(node, lambda day: day.columns) if meta.fingerprint else NO_DAYS
         certain |= later & onwards(wanted - reasons.get("empty", NO_DAYS) - unchanged)
         reasons["stale"] |= later
     return reasons, certain
@@ -92,7 +94,7 @@ def _paced(
     else:
         batches, ranks = (
             batches[::-1],
-            [reasons["missing"] | reasons["stale"] | reasons["requested"], reasons["failed"]],
+            [Spans.union(reasons[name] for name in _PRESSING), reasons["failed"]],
         )
     return sorted(sorted(batches, key=lambda batch: [not Spans([batch]) & days for days in ranks])[:most])
 
@@ -100,9 +102,14 @@ def _paced(
 def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
     request, meta = state.request, node.batching
     calendar, due = meta.calendar, state.due(node)
+    scope = request.scope(calendar)
+    changed = Spans.union(code.changed(state, node).values()) & scope if request.conf.changed else NO_DAYS
+    yield "differs", state.history(node).differing & (scope if request.routine or request.conf.verify else NO_DAYS)
     if not request.routine:
         yield "requested", NO_DAYS if request.conf.retest else request.named_days(calendar)
-        yield "stale", NO_DAYS if request.backfill else state.stale(node, by_run=request.run)
+        yield "changed", changed
+        stale = state.stale(node) & state.readers_of(node, scope) if request.conf.verify else NO_DAYS
+        yield "stale", stale | (NO_DAYS if request.backfill else state.stale(node, by_run=request.run))
         return
     withheld_days = withheld.recorded(state, node)
     yield "missing", state.missing(node) - withheld_days
@@ -110,6 +117,7 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
     newest = Spans.between(calendar.add_days(built.end, -size), MAX_TIME) if built else NO_DAYS
     failed = assertions.to_rebuild(state, node, size) | withheld.to_rebuild(state, node, newest)
     yield "failed", failed | withheld_days | shrinking.days_of(shrinking.standing(state, node))
+    yield "changed", changed
     yield "stale", state.stale(node)
     yield "requested", request.named_days(calendar)
     if request.historical or not due:
@@ -177,8 +185,9 @@ def built_event(state: ProjectState, node: Node, span: Span) -> BuiltBatch:
     # A historical run reads today's data, whatever day it stands for.
     now = request.clock if request.historical else request.now(calendar)
     provisional = NO_DAYS if request.historical or not meta.lookback else _recent(state, node, meta.lookback)
-    partial, saw = days & state.unfinished(node, now), state.visible(node)
+    partial, saw = days & state.unfinished(node, now), state.reading(node)
     built = BuiltBatch(days=days, rows=[], code=node.code, saw=saw, partial=partial, provisional=days & provisional)
+    built = built.but(full_code=code.version(code.of_build(state, node)))
     built = built.but(passed_with=counts) if (counts := shrinking.passed_with(state, node, days)) else built
     return built.but(recreate=True) if state.history(node).recreate and not request.routine else built
 

@@ -33,7 +33,7 @@ def not_copied(state: ProjectState, source: Node, node: Node) -> Spans:
 def read_by(state: ProjectState, source: Node, reader: Node, days: Spans) -> Spans:
     """The source's days that these of a batched reader need. Those outside the reader's range are not waited for."""
     meta = reader.batching
-    read = meta.calendar.widen(days, meta.reads_days_before, meta.reads_days_after) & meta.range
+    read = meta.calendar.widen(days, meta.days_before, meta.days_after) & meta.range
     calendar = state.project.calendar(source)
     return calendar.widen(read) - Spans.between(calendar.shift(state.request.clock, 1), MAX_TIME)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from metadag.errors import InputError
-from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
+from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.project.meta import Block, Date, SomeDays, Switch, explain
 from metadag.user_input import near_miss, read_reason
 
@@ -25,6 +25,9 @@ _OTHER_WORDS = {
     "days": "days_max",
     "models": "select",
 }
+
+
+_WRITING = ("full_refresh", "reopen", "expire", "verify", "changed")
 
 
 def _selectors(typed: object) -> object:
@@ -93,6 +96,10 @@ class Conf(Dates):
     """Let this run write closed days."""
     expire: Switch = False
     """Let this run delete more than 31 days that are older than a model's keep_days."""
+    verify: Switch = False
+    """First compare recorded days with the warehouse, and build those that differ. Dates only narrow that."""
+    changed: Switch = False
+    """Also build the days whose code has changed. Dates only narrow that."""
     retest: Switch = False
     """Build nothing, and test the given days, or all of history."""
     accept: Annotated[Accept | None, BeforeValidator(_unless_empty)] = None
@@ -147,8 +154,10 @@ def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
         yield "A backfill copies its conf to every run, so accept cannot be in it. Trigger one manual run for that."
     if conf.full_refresh and conf.has_dates:
         yield "full_refresh rebuilds all of history, so it cannot go with dates. Keep one or the other."
-    if conf.retest and (conf.full_refresh or conf.reopen or conf.expire):
-        yield "retest writes no rows, so it cannot go with full_refresh, reopen or expire. Keep one or the other."
+    if conf.retest and (other := next((key for key in _WRITING if getattr(conf, key)), None)):
+        yield f"retest writes no rows, so it cannot go with {other}. Keep one or the other."
+    if conf.full_refresh and (conf.verify or conf.changed):
+        yield "full_refresh builds every day, so it cannot go with verify or changed. Keep one or the other."
     if conf.expire and (conf.has_dates or backfill):
         yield "Only a routine run deletes old days, so expire cannot go with dates or a backfill. Leave those out."
     if backfill and (conf.has_dates or conf.as_of or conf.full_refresh):
@@ -185,6 +194,15 @@ class Request:
         """Whether the run builds whatever is due, being no backfill or retest, and given no dates."""
         return not (self.backfill or self.conf.has_dates or self.conf.retest)
 
+    @property
+    def narrows(self) -> bool:
+        """Whether its dates only say where to look for days that differ or have changed code."""
+        return self.conf.verify or self.conf.changed
+
+    def scope(self, calendar: Calendar) -> Spans:
+        """Where to look for those."""
+        return ALL_DAYS if self.routine else self._dates(calendar)
+
     def present(self, calendar: Calendar) -> int:
         """The instant by which days grow old: `as_of`, or the real time, whichever day the run stands for."""
         return self.now(calendar) if self.conf.as_of and not self.historical else self.clock
@@ -200,6 +218,9 @@ class Request:
 
     def named_days(self, calendar: Calendar) -> Spans:
         """The days to build whatever their state."""
+        return NO_DAYS if self.narrows else self._dates(calendar)
+
+    def _dates(self, calendar: Calendar) -> Spans:
         if self.interval and (self.backfill or self.clears):
             # The units that end within the interval: consecutive intervals then share none and miss none.
             return Spans.between(calendar.floor(self.interval[0]), calendar.floor(self.interval[1]))

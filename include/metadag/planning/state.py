@@ -1,5 +1,6 @@
 """What the ledger implies about the days of a project."""
 
+from array import array
 from collections.abc import Callable, Iterable, Mapping
 from itertools import compress
 from operator import gt
@@ -11,6 +12,7 @@ from metadag.periods import ALL_DAYS, HOUR, MAX_TIME, MIN_TIME, NO_DAYS, Calenda
 from metadag.planning.request import Request
 from metadag.project.graph import Project
 from metadag.project.nodes import Node, Role
+from metadag.project.reads import EVERY_DAY, Rule
 
 
 class ProjectState:
@@ -47,19 +49,19 @@ class ProjectState:
         calendar, back = meta.calendar, meta.days_back_from_today
         now = self.request.now(calendar)
         end = calendar.floor(calendar.add_days(now, 1 - back)) if back else calendar.shift(now, 1)
-        if meta.reads_days_after:
+        if meta.days_after:
             # Sources have no due days of their own, so the clock stands in for them.
-            end = min(end, calendar.floor(calendar.add_days(now, (not back) - meta.reads_days_after)))
+            end = min(end, calendar.floor(calendar.add_days(now, (not back) - meta.days_after)))
         for origin in self.batched_origins(node):
             reached, theirs = self._due[origin.id], origin.batching.range
             if reached < theirs.end:
-                end = min(end, calendar.floor(calendar.add_days(max(reached, theirs.start), -meta.reads_days_after)))
+                end = min(end, calendar.floor(calendar.add_days(max(reached, theirs.start), -meta.days_after)))
         return end
 
     def unfinished(self, node: Node, now: int) -> Spans:
         """The days that are not over by now, or that read such days."""
         calendar = node.batching.calendar
-        return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.reads_days_after)), MAX_TIME)
+        return Spans.between(calendar.floor(calendar.add_days(now, -node.batching.days_after)), MAX_TIME)
 
     def days_ago(self, node: Node, days: int) -> int:
         """The start of the day that lies so many before a batched model's today.
@@ -128,18 +130,35 @@ class ProjectState:
         """The upstream writes that a build of the node would read now, on every path to it."""
         return oldest(self.shown(parent) for parent in self.project.parents(node))
 
-    def readers_of(self, node: Node, upstream_days: Spans) -> Spans:
-        """The days of the node that read these days of an upstream. An unbatched node reads them all at once."""
+    def reading(self, node: Node) -> Seen:
+        """What a batch records as seen: `visible`, and the version of each input that the model reads whole."""
+        return self.visible(node) | self.whole_versions(node)
+
+    def whole_versions(self, node: Node) -> Seen:
+        """Those of the inputs that have been fingerprinted."""
+        found = {whole_key(other): self.history(other).whole for other in self.project.read_whole(node)}
+        return {key: whole.version for key, whole in found.items() if whole}
+
+    def reads_all_of(self, node: Node, upstream: Node) -> bool:
+        """Whether any day of the node may read any row of the upstream."""
+        return not node.incrementality or any(rule.newest is not None for rule in self.project.rules(node, upstream))
+
+    def readers_of(self, node: Node, upstream_days: Spans, upstream: Node | None = None) -> Spans:
+        """The days of the node that may read these days of an upstream. An unbatched node reads them all at once."""
         meta = node.incrementality
-        if not meta:
+        if not meta or (upstream and meta.reads and self.reads_all_of(node, upstream)):
             return ALL_DAYS if upstream_days else NO_DAYS
-        return meta.calendar.widen(upstream_days, meta.reads_days_after, meta.reads_days_before) & ALL_DAYS
+        return meta.calendar.widen(upstream_days, meta.days_after, meta.days_before) & ALL_DAYS
 
     def stale(self, node: Node, by_run: str | None = None) -> Spans:
         """Built days that read a write which has been superseded; `by_run` counts only that run's builds."""
         meta, history = node.batching, self.history(node)
         origins = self.batched_origins(node) if by_run else self.project.origins(node)
         stale = [self.superseded(node, origin, by_run) for origin in origins]
+        versions = {} if by_run else self.whole_versions(node)
+        for other, newest in self.project.read_whole(node).items() if versions else ():
+            if (key := whole_key(other)) in versions:
+                stale.append(self._outdated(node, key, versions[key]) & self.newest_days(node, newest))
         if self.is_ordered(node) and not by_run:
             # Days that were built before the model was known to read itself are left as they are.
             known_since = history.traits.ordered_since if history.traits.reads_itself is not None else history.head
@@ -148,16 +167,38 @@ class ProjectState:
 
     def superseded(self, node: Node, origin: Node, by_run: str | None = None) -> Spans:
         """Built days that read a write of this origin which has been superseded."""
-        meta, history, theirs = node.batching, self.history(node), self.history(origin)
-        mine, baseline = history.days, history.baseline.get(origin.key, theirs.last_write)
+        found, theirs = [], self.history(origin)
+        for rule in self.project.rules(node, origin):
+            if rule.newest is None:
+                found.append(self._superseded_by_day(node, origin, rule, by_run))
+            elif rule.newest and origin.role is Role.BATCHED and (not by_run or theirs.days.of_run(by_run)):
+                found.append(self._outdated(node, origin.key, theirs.last_write) & self.newest_days(node, rule.newest))
+        return Spans.union(found)
+
+    def newest_days(self, node: Node, days: int) -> Spans:
+        """From so many calendar days before the end of a batched model's due days."""
+        if days == EVERY_DAY:
+            return ALL_DAYS
+        return Spans.between(node.batching.calendar.add_days(self.due_end(node), -days), MAX_TIME)
+
+    def _saw(self, node: Node, key: str, current: int) -> "array[int]":
+        """What each recorded day has seen of an upstream."""
+        history = self.history(node)
+        baseline = history.baseline.get(key, current)
+        saw = history.days.saw.get(key) or numbers([baseline]) * len(history.days)
+        return numbers([baseline if seen == UNSEEN else seen for seen in saw]) if UNSEEN in saw else saw
+
+    def _outdated(self, node: Node, key: str, version: int) -> Spans:
+        return self.history(node).days.chosen(map(version.__ne__, self._saw(node, key, version))) & self.built(node)
+
+    def _superseded_by_day(self, node: Node, origin: Node, rule: Rule, by_run: str | None) -> Spans:
+        meta, mine, theirs = node.batching, self.history(node).days, self.history(origin)
         if not len(mine):
             return NO_DAYS
-        saw = mine.saw.get(origin.key) or numbers([baseline]) * len(mine)
-        if UNSEEN in saw:
-            saw = numbers([baseline if seen == UNSEEN else seen for seen in saw])
+        saw = self._saw(node, origin.key, theirs.last_write)
         # Calendar arithmetic is slow, so the columns first rule out the days that no newer write lies near.
         slack = 0 if meta.timezone == "UTC" else 24 * HOUR
-        before, after = (days and days * 24 * HOUR + slack for days in (meta.reads_days_before, meta.reads_days_after))
+        before, after = (days and days * 24 * HOUR + slack for days in (rule.before, rule.after))
         starts = numbers([start - before for start in mine.starts]) if before else mine.starts
         ends = numbers([end + after for end in mine.ends]) if after else mine.ends
         by_seen: dict[int, list[tuple[int, int]]] = {}
@@ -168,11 +209,11 @@ class ProjectState:
         for seen, spans in by_seen.items():
             newer = Spans(
                 (start, end)
-                for read in meta.calendar.widen(Spans(spans), meta.reads_days_before, meta.reads_days_after)
+                for read in meta.calendar.widen(Spans(spans), rule.before, rule.after)
                 for start, end, day in theirs.days.overlapping(*read)
                 if day.write > seen and by_run in (None, day.run)
             )
-            stale.append(Spans(spans) & self.readers_of(node, newer))
+            stale.append(Spans(spans) & meta.calendar.widen(newer, rule.after, rule.before))
         return Spans.union(stale)
 
     def _overtaken(self, node: Node, since: int) -> Spans:
@@ -194,6 +235,11 @@ class ProjectState:
         """Whether the node can be read: it has been built, here or elsewhere, or it needs no building."""
         history = self.history(node) if node.is_built else None
         return not history or history.outside or bool(history.build or self.built(node))
+
+
+def whole_key(node: Node) -> str:
+    """Its name in a day's `saw`, where the day has read all of its rows."""
+    return f"rows:{node.key}"
 
 
 def oldest(views: Iterable[Seen]) -> Seen:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from metadag.ledger.events import SHRUNK, UNREADY, Acceptance
 from metadag.periods import NO_DAYS, Calendar, Span, Spans
-from metadag.planning import assertions, closing, gate, lateness, planner, readiness, shrinking, withheld
+from metadag.planning import assertions, closing, code, gate, lateness, planner, readiness, shrinking, withheld
 from metadag.planning.state import ProjectState
 from metadag.project import day_rules
 from metadag.project.nodes import Assertion, Node, Role
@@ -111,7 +111,7 @@ def _batched(state: ProjectState, node: Node) -> Layers:
     flags = {
         "empty": state.days(node, lambda day: not day.has_rows) - expired,
         "adopted": state.days(node, lambda day: day.adopted) - expired,
-        "code_changed": state.days(node, lambda day: not day.adopted and day.code != node.code) - closed,
+        "code_changed": Spans.union(code.changed(state, node).values()) - closed,
         "withheld": withheld.recorded(state, node),
         **held,
         **_note_accepted(state, node, states["passed"] - states["failed"] - states["missing"], causes),
@@ -134,6 +134,8 @@ def notes(state: ProjectState, node: Node, flags: Mapping[str, Spans]) -> Iterat
         if days & left:
             yield "expired" if cause == closing.EXPIRED else "closed", cause, days & left
             left -= days
+    for cause, days in code.changed(state, node).items() if flags.get("code_changed") else ():
+        yield "code_changed", cause, days & flags["code_changed"]
     for origin in state.batched_origins(node) if flags.get("empty") else ():
         if days := flags["empty"] & day_rules.beyond_range(node, origin):
             yield "empty", f"it lies outside the range of {origin.name}", days

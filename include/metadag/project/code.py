@@ -24,7 +24,7 @@ _ACROSS_ROWS = re.compile(
 _ALIAS = re.compile(r"""\bas\s+["`]?(\w+)\b["`]?(?!\s*[()])""", re.IGNORECASE)
 _WITHOUT_VARS = {"config", "target", "env_var", "this"}
 _REACHES_VARS = re.compile(r"\b(var|context|builtins|dispatch|render|invocation_args_dict)\b|\bmetadag\.")
-_JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
+JINJA = jinja2.Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
 class Code:
@@ -38,7 +38,7 @@ class Code:
         unrendered = raw.get("unrendered_config") or {}
         self._settings = json.dumps([v for key, v in unrendered.items() if "hook" not in key]).replace("\\", "")
         self._all_macros = macros
-        self._macros = _reachable(raw.get("depends_on", {}).get("macros") or (), macros)
+        self._macros = reachable(raw.get("depends_on", {}).get("macros") or (), macros)
         self._name: str = raw.get("alias") or raw.get("name", "")
         self._own = f"macro.{raw.get('package_name')}."
 
@@ -76,7 +76,7 @@ class Code:
     def hooks_write(self) -> bool:
         """Whether a hook, or a macro that one calls, may change rows of the node's table."""
         called = [id for id in self._macros if re.search(rf"\b{re.escape(id.rpartition('.')[2])}\s*\(", self._hooks)]
-        texts = (self._hooks, *_reachable(called, self._all_macros).values())
+        texts = (self._hooks, *reachable(called, self._all_macros).values())
         return any(re.search(_WRITE.replace("NAME", re.escape(self._name)), text, re.IGNORECASE) for text in texts)
 
     def uses_window(self) -> bool:
@@ -99,7 +99,7 @@ class Code:
         """Whether the arguments of a `config(...)` call, or a branch that it stands in, could read the window."""
         if not re.search(r"\bconfig\s*\(", self.sql):
             return False
-        tree = _JINJA.parse(self.sql)
+        tree = JINJA.parse(self.sql)
         branches = [branch for branch in tree.find_all(nodes.If) if _calls(branch, "config")]
         deciding = [*_calls(tree, "config"), *(arm.test for branch in branches for arm in (branch, *branch.elif_))]
         own = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
@@ -111,11 +111,11 @@ class Code:
 
     def _ignores_vars(self, name: str) -> bool:
         """Whether it is a macro that cannot reach a var, itself or through others."""
-        called = _reachable([id for id in self._macros if id.endswith(f".{name}")], self._all_macros)
+        called = reachable([id for id in self._macros if id.endswith(f".{name}")], self._all_macros)
         return bool(called) and not any(_REACHES_VARS.search(sql) for sql in called.values())
 
 
-def _reachable(ids: Iterable[str], macros: Mapping[str, Any]) -> dict[str, str]:
+def reachable(ids: Iterable[str], macros: Mapping[str, Any]) -> dict[str, str]:
     """The text of these macros and of those that they call, except dbt's own."""
     queue, found = list(ids), {}
     while queue:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from metadag.periods import ALL_DAYS, Calendar, Spans
 from metadag.project.graph import Project
-from metadag.project.meta import MOST_DAYS
 from metadag.project.nodes import Node, Role
 from metadag.project.problems import Problem, Report
 from metadag.project.rules import Raw, meta_of
-from metadag.user_input import is_on, one_line
+from metadag.user_input import MOST_DAYS, is_on, one_line
 
 _OF_SOURCES = {"keep_days", "ready_when"}
 _OF_MODELS = {"keep_days", "closed_before", "close_after_days", "max_shrink", "due_within_hours", "batches_per_run"}
@@ -67,9 +66,7 @@ def check_in_graph(node: Node, project: Project, report: Report) -> None:
 def beyond_range(node: Node, origin: Node) -> Spans:
     """The days of a batched model that read no day in the range of a batched upstream."""
     meta = node.batching
-    return meta.range - (
-        meta.calendar.widen(origin.batching.range, meta.reads_days_after, meta.reads_days_before) & ALL_DAYS
-    )
+    return meta.range - (meta.calendar.widen(origin.batching.range, meta.days_after, meta.days_before) & ALL_DAYS)
 
 
 def _check_keep_days(node: Node, keep_days: int, project: Project, report: Report) -> None:
@@ -80,8 +77,8 @@ def _check_keep_days(node: Node, keep_days: int, project: Project, report: Repor
         unit = _MOST_DAYS_IN[meta.grain]
         needs[f"the lookback of {other.name} goes back"] = meta.lookback * unit
         if other is not node:
-            age = max(meta.days_back_from_today - 1, meta.reads_days_after) + unit + meta.reads_days_before
-            how = "with its reads_days_before, " if meta.reads_days_before else ""
+            age = max(meta.days_back_from_today - 1, meta.days_after) + unit + meta.days_before
+            how = "with its reads_days_before, " if meta.days_before else ""
             needs[f"{how}the newest {meta.grain} of {other.name} reads back"] = age
     why, days = max(needs.items(), key=lambda need: need[1], default=("", 0))
     if days > keep_days:

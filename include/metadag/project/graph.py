@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from metadag.periods import Calendar
 from metadag.project.nodes import Assertion, Kind, Node, Role, UnitTest
 from metadag.project.problems import Problem
+from metadag.project.reads import NONE, Rule
 from metadag.user_input import near_miss
 
 
@@ -33,6 +34,8 @@ class Project:
         self.problems = list(problems)
         self.with_cosmos_arguments: set[str] = set()
         """The nodes whose `meta.cosmos`, or that of a test of them, changes how dbt is run."""
+        self.read_env: dict[str, str] = {}
+        """A digest of each environment variable that its code names, as it was when the project was read."""
         self._position = {id: index for index, id in enumerate(self.nodes)}
         self._children: dict[str, list[Node]] = defaultdict(list)
         self._origins: dict[str, frozenset[str]] = {}
@@ -56,6 +59,11 @@ class Project:
                 self._tests_of[subject.id].append(test)
         self._waits: dict[str, set[str]] = defaultdict(set)
         self._tests_aside: dict[str, list[Assertion]] = defaultdict(list)
+        self._rules = {
+            node.id: self._find_rules(node)
+            for node in self.nodes.values()
+            if node.incrementality and node.batching.reads
+        }
         self._place_gates()
         self._place_tests_aside()
 
@@ -110,9 +118,27 @@ class Project:
         return self.in_order(self._sources[node.id])
 
     def day_suppliers(self, node: Node) -> list[Node]:
-        """The nearest batched models and sources above it, less those whose lost rows a node on the way would keep."""
+        """The nearest batched models and sources above it, whose days it reads and no node on the way keeps."""
         above = self.ancestors(node, through=lambda other: not (other.is_origin or other.accumulates))
-        return [other for other in above if other.role in (Role.BATCHED, Role.SOURCE)]
+        found = [other for other in above if other.role in (Role.BATCHED, Role.SOURCE)]
+        return [other for other in found if any(rule.newest is None for rule in self.rules(node, other))]
+
+    def rules(self, node: Node, upstream: Node) -> set[Rule]:
+        """How a batched model reads an upstream with no batched model between: a rule for each way to it."""
+        meta = node.batching
+        return self._rules.get(node.id, {}).get(upstream) or {Rule(meta.reads_days_before, meta.reads_days_after)}
+
+    def read_whole(self, node: Node) -> dict[Node, int]:
+        """The tables and sources whose fingerprint the node follows, with how many days a change makes stale."""
+        found = self._rules.get(node.id, {}).items()
+        newest = {other: max(rule.newest or 0 for rule in its) for other, its in found}
+        return {other: days for other, days in newest.items() if days and other.role in (Role.STORED, Role.SOURCE)}
+
+    def unfollowed(self, node: Node) -> list[Node]:
+        """The sources and snapshots above a batched model whose changes make none of its days stale, unasked."""
+        above = self.ancestors(node, through=lambda other: not other.is_origin and other.resource != "snapshot")
+        changing = [n for n in above if n.resource == "snapshot" or (n.role is Role.SOURCE and not n.is_watched)]
+        return [other for other in changing if any(rule.newest is None for rule in self.rules(node, other))]
 
     def pause_of(self, node: Node) -> Node | None:
         """The paused model that keeps the node from being built: itself, or one above with no batched model between."""
@@ -202,6 +228,41 @@ class Project:
         """The problems of these nodes and of what they read. A mistake elsewhere in the project cannot harm them."""
         names = {self.nodes[id].name for id in _reach(ids, lambda id: self.nodes[id].parents)}
         return [problem for problem in self.problems if problem.model in names]
+
+    def _find_rules(self, node: Node) -> dict[Node, set[Rule]]:
+        """A rule holds for the upstream that it names, and for all that is read through that."""
+        meta, above = node.batching, self.ancestors(node, through=lambda other: not other.is_origin)
+
+        def refuse(problem: str) -> None:
+            self.problems.append(
+                Problem("error", "bad-reads", node.name, node.file, f"meta.incrementality.reads {problem}")
+            )
+
+        named: dict[Node, Rule] = {}
+        for typed, rule in meta.reads.items():
+            matching = [other for other in above if _answers_to(other, [typed.removeprefix("source:")])]
+            if not matching:
+                near = near_miss(typed, [other.name for other in above])
+                mend = f"Did you mean {near}?" if near else "Name one that it reads with no batched model between."
+                refuse(f"names {typed!r}, which is not among its inputs. {mend}")
+            elif rule.newest is None and not all(map(self.shown_origins, matching)):
+                refuse(f"gives {typed} days before and after, but its days are not recorded. Watch it, or write all.")
+            named |= dict.fromkeys(matching, rule)
+        found: dict[Node, set[Rule]] = defaultdict(set)
+        ways: dict[Node, set[tuple[Rule, str]]] = defaultdict(set)
+        for parent in self.parents(node):
+            ways[parent].add((Rule(meta.reads_days_before, meta.reads_days_after), ""))
+        for other in reversed(above):
+            for inherited, table in ways[other]:
+                found[other].add(rule := named.get(other, inherited))
+                if rule.newest and table and other.role in (Role.STORED, Role.SOURCE):
+                    refuse(f"follows {other.name}, which it reads through the table {table}. Name that table instead.")
+                # A table's own fingerprint tells of all that has changed above it.
+                is_table = other.role is Role.STORED
+                onward = (NONE if is_table and rule.newest else rule, table or (other.name if is_table else ""))
+                for parent in () if other.is_origin else self.parents(other):
+                    ways[parent].add(onward)
+        return dict(found)
 
     def _find_subjects(self, test: Assertion) -> list[Node]:
         parents = set(test.parents)

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Protocol
 
+from metadag.caching import digest
 from metadag.errors import InputError
 from metadag.project import day_rules, rules
 from metadag.project.code import Code
+from metadag.project.code_parts import CodeParts, Surroundings
 from metadag.project.graph import Project
 from metadag.project.meta import (
     Block,
@@ -72,17 +74,19 @@ def read_project(
     to_run: bool = True,
     project_vars: Mapping[str, Any] = {},
     former_name: str = "",
+    surroundings: Surroundings | None = None,
 ) -> Project:
     """The Project that a manifest describes. Problems are collected on it, not raised.
 
     Ledger keys leave out `home_database`, the ledger's own, so that a copy of the database keeps its record.
     Without `to_run`, it leaves out what only a running task needs and is slow to find: the digests of code.
-    `project_vars` are those of dbt_project.yml.
+    `project_vars` are those of dbt_project.yml, and `surroundings` has them with the run's own.
     """
+    around = (surroundings or Surroundings()) if to_run else None
     everything = {**manifest.get("sources", {}), **manifest["nodes"]}
     raws = {id: r for id, r in everything.items() if r["resource_type"] in ("model", "seed", "snapshot", "source")}
     problems: list[Problem] = []
-    nodes = [_read_node(raw, raws, manifest, home_database, to_run, problems) for raw in raws.values()]
+    nodes = [_read_node(raw, raws, manifest, home_database, around, problems) for raw in raws.values()]
     units = [
         UnitTest(
             id, raw["name"], raw["depends_on"]["nodes"][0], any(g["input"].strip() == "this" for g in raw["given"])
@@ -90,7 +94,7 @@ def read_project(
         for id, raw in manifest.get("unit_tests", {}).items()
         if raw["config"].get("enabled", True) and raw["depends_on"]["nodes"]
     ]
-    tests = _read_tests(everything, raws, manifest["macros"], to_run, project_vars)
+    tests = _read_tests(everything, raws, manifest, around, project_vars)
     project = Project(manifest["metadata"].get("project_name", ""), nodes, tests, units, problems, former_name)
     for node in project.nodes.values():
         report = _reporter(raws[node.id], project.problems)
@@ -130,7 +134,7 @@ def _parents(raw: Raw, known: Raw) -> tuple[str, ...]:
 
 
 def _read_node(
-    raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, to_run: bool, problems: list[Problem]
+    raw: Raw, raws: Raw, manifest: Raw, home_database: str | None, around: Surroundings | None, problems: list[Problem]
 ) -> Node:
     report = _reporter(raw, problems)
     config, resource, meta = raw["config"], raw["resource_type"], rules.meta_of(raw)
@@ -159,7 +163,10 @@ def _read_node(
         )
         report("warning", "not-incremental", message)
 
-    code = Code(raw, manifest["macros"]) if to_run else None
+    code = Code(raw, manifest["macros"]) if around else None
+    parts = CodeParts(raw, manifest, around) if around and resource != "source" else None
+    if parts and incrementality:
+        rules.check_volatile(incrementality, parts.clock_columns(), report)
     adapter = manifest["metadata"].get("adapter_type")
     strategy = read_strategy(config, adapter)
     if incrementality or (typed and materialized == "incremental"):
@@ -192,10 +199,13 @@ def _read_node(
         else roles.get(materialized, Role.STORED),
         file=_file(raw),
         parents=_parents(raw, raws),
-        key=_ledger_key(raw, relation, home_database),
+        key=(key := _ledger_key(raw, relation, home_database)),
         relation=relation,
         # dbt does not hash a seed of more than a megabyte.
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
+        code_parts=parts.parts() if parts else {digest(key)[:12]: f"the table of the source {_name(raw)}"},
+        is_repeatable=bool(parts and parts.is_repeatable()),
+        rebuilds_on_change=_read_rebuild(meta.get("rebuild"), report),
         incrementality=incrementality,
         source_days=source_days,
         paused=day_rules.read_pause(raw, report),
@@ -281,6 +291,14 @@ def _read_waits(typed: object, report: Report) -> Literal["all"] | tuple[str, ..
     return "all"
 
 
+def _read_rebuild(typed: object, report: Report) -> bool:
+    """A value that resembles neither of ours is the project's own use of the key."""
+    word = re.sub("[- ]", "_", str(read_word(typed)))
+    if word != "on_change" and near_miss(word, ["on_change"]):
+        report("warning", "bad-value", f"meta.rebuild is {typed!r}, so it is always built. Did you mean on_change?")
+    return word == "on_change"
+
+
 def _read_pii_fields(policy: object) -> frozenset[str]:
     """A list, or names with commas between them."""
     fields = policy.get("pii_fields") if isinstance(policy, Mapping) else None
@@ -303,7 +321,9 @@ def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) 
     return prefix + ".".join(map(str, [*database, relation.schema, relation.identifier]))
 
 
-def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_vars: Raw) -> Iterator[Assertion]:
+def _read_tests(
+    everything: Raw, nodes: Raw, manifest: Raw, around: Surroundings | None, project_vars: Raw
+) -> Iterator[Assertion]:
     for id, raw in everything.items():
         config = raw["config"]
         if raw["resource_type"] == "source" and _has_freshness(raw):
@@ -318,9 +338,13 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
         limits = [re.sub(r"\s", "", str(config.get(key, "!=0"))) for key in ("error_if", "warn_if")]
         attached = raw.get("attached_node") or _tested_source(generic, parents, nodes)
         tested = nodes.get(attached or "")
-        code, settings = Code(raw, macros) if to_run else None, list(_test_settings(raw, tested)) if tested else []
+        code, settings = (
+            Code(raw, manifest["macros"]) if around else None,
+            list(_test_settings(raw, tested)) if tested else [],
+        )
         limiting = [config.get(key) for key in ("where", "severity", "error_if", "warn_if", "fail_calc", "limit")]
         freshness = rules.meta_of(tested).get("testing") if tested and kind is Kind.DATA_FRESHNESS else None
+        parts = CodeParts(raw, manifest, around, settings) if around else None
         yield Assertion(
             id=id,
             name=raw["name"],
@@ -332,6 +356,7 @@ def _read_tests(everything: Raw, nodes: Raw, macros: Raw, to_run: bool, project_
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
             code=code.digest(*settings) if code and tested else "",
             definition=code.full_digest(project_vars, settings, limiting, kind.name, freshness) if code else "",
+            repeatable_code=digest(sorted(parts.parts())) if parts and parts.is_repeatable() else "",
             generic=generic.get("name"),
             has_limit=config.get("limit") is not None,
             runs_afterwards=kind is Kind.DATA_FRESHNESS or not (is_blank(aside) or is_on(aside)),

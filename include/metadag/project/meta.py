@@ -19,9 +19,9 @@ from pydantic import (
 
 from metadag.periods import MAX_TIME, Calendar, Grain, Spans
 from metadag.project.problems import Report
-from metadag.user_input import Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
+from metadag.project.reads import TypedRule
+from metadag.user_input import MOST_DAYS, Moment, is_blank, near_miss, read_count, read_moment, read_word, read_zone
 
-MOST_DAYS = 10_000
 MAX_SHRINK = 0.5
 _OTHER_WORDS = {
     **dict.fromkeys(("begin", "start"), "start_date"),
@@ -34,6 +34,7 @@ _OTHER_WORDS = {
     "loaded_at": "loaded_at_column",
     "loaded_at_field": "loaded_at_column",
     "tz": "timezone",
+    "volatile": "volatile_columns",
     **dict.fromkeys(("retention", "retention_days", "expire_after_days"), "keep_days"),
 }
 
@@ -42,6 +43,10 @@ def _column(name: str) -> str:
     if not re.fullmatch(r'[^\W\d][\w$]*|"[^"]+"|`[^`]+`', name):
         raise ValueError(f"{name!r} is not a column name. Name one column, in double quotes if it needs them")
     return name
+
+
+def _listed(typed: object) -> object:
+    return [name for name in typed.split(",") if name.strip()] if isinstance(typed, str) else typed
 
 
 def _aggregate(condition: str) -> str:
@@ -63,6 +68,7 @@ SomeDays = Annotated[int, Field(ge=1, le=MOST_DAYS), BeforeValidator(read_count)
 Date = Annotated[Moment, PlainValidator(read_moment), WithJsonSchema({"type": "string", "examples": ["2024-01-31"]})]
 Zone = Annotated[str, BeforeValidator(read_zone)]
 Column = Annotated[str, AfterValidator(_column)]
+Columns = Annotated[list[Column], BeforeValidator(_listed)]
 Unit = Annotated[Grain, BeforeValidator(read_word)]
 Switch = Annotated[bool, BeforeValidator(read_word)]
 
@@ -119,6 +125,22 @@ class Incrementality(Block):
     """A day that has not passed this long after it became due is late, and fails a routine run."""
     batches_per_run: SomeDays | None = None
     """Most batches that one routine run builds."""
+    fingerprint: Switch = True
+    """Whether a day that comes out the same stops there. If false, every build counts as a change."""
+    volatile_columns: Columns = []
+    """Columns that the fingerprint leaves out, such as a load time."""
+    reads: dict[str, TypedRule] = {}
+    """By the name of an upstream, the days that a change in it makes stale: all, none, newest, or before and after."""
+
+    @cached_property
+    def days_before(self) -> int:
+        """The most that a day reads back in any upstream."""
+        return max([self.reads_days_before, *(rule.before for rule in self.reads.values())])
+
+    @cached_property
+    def days_after(self) -> int:
+        """The most that it reads ahead."""
+        return max([self.reads_days_after, *(rule.after for rule in self.reads.values())])
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -155,6 +177,10 @@ class SourceDays(Block):
     """Date or timestamp column that puts a row in a day."""
     loaded_at_column: Column | None = None
     """Timestamp column that says when a row was loaded or last changed. A new row then makes its day stale."""
+    compare_days: SomeDays | None = None
+    """Each run compares this many days before today, and all later ones, with their fingerprints."""
+    volatile_columns: Columns = []
+    """Columns that those fingerprints leave out."""
     ready_when: Annotated[str, AfterValidator(_aggregate)] | None = None
     """An aggregate condition that a day's rows must meet before it is built, such as count(*) >= 20."""
     keep_days: SomeDays | None = None
@@ -208,8 +234,8 @@ def read_source_days(typed: Mapping[str, Any], report: Report) -> SourceDays | N
     """A source's `incrementality`, which has to ask for something."""
     block = read_block(SourceDays, "meta.incrementality", typed, report)
     is_misspelt = report_near_misses(SourceDays, "", typed, lambda *_: None) - {"date_column"}
-    if block and not (block.model_fields_set - {"date_column"} or is_misspelt):
-        _report_missing("meta.incrementality.loaded_at_column, ready_when or keep_days", report)
+    if block and not (block.model_fields_set - {"date_column", "volatile_columns"} or is_misspelt):
+        _report_missing("meta.incrementality.loaded_at_column, compare_days, ready_when or keep_days", report)
     return block
 
 

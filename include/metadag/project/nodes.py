@@ -1,5 +1,6 @@
 """What metadag knows of one dbt node or test."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, auto
@@ -49,6 +50,11 @@ class Node:
     relation: Relation | None = None
     code: str = ""
     """A digest of its SQL and of the project's macros that it calls. Empty if unknown."""
+    code_parts: Mapping[str, str] = field(default_factory=dict)
+    """All that shapes its rows, but for its upstreams: a digest of each file, config or var, mapped to its name."""
+    is_repeatable: bool = False
+    """As far as its code tells, the same inputs give the same rows: it reads no clock and no table without `ref`."""
+    rebuilds_on_change: bool = False
     incrementality: Incrementality | None = None
     source_days: SourceDays | None = None
     paused: str = ""
@@ -104,8 +110,19 @@ class Node:
 
     @property
     def is_watched(self) -> bool:
-        """Whether it is a source whose newly loaded rows make their days stale."""
-        return bool(self.source_days and self.source_days.loaded_at_column)
+        """Whether it is a source whose new or changed rows make their days stale."""
+        return bool(self.source_days and self.source_days.loaded_at_column) or self.is_compared
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether it is a source whose days have fingerprints."""
+        return bool(self.source_days and self.source_days.compare_days)
+
+    @property
+    def volatile_columns(self) -> list[str]:
+        """Those of a batched model or a source."""
+        block = self.incrementality or self.source_days
+        return block.volatile_columns if block else []
 
     @property
     def keep_days(self) -> int | None:
@@ -165,6 +182,8 @@ class Assertion:
     """A digest of a generic test's SQL and arguments, which is all that verdicts without a `definition` hold."""
     definition: str = ""
     """A digest of all that decides whether it passes: its SQL, macros, config and the project's vars that it names."""
+    repeatable_code: str = ""
+    """A digest of its code, with the run's vars. Empty unless the same rows are sure to give the same verdict."""
     generic: str | None = None
     """The name of its generic test."""
     has_limit: bool = False

@@ -48,6 +48,17 @@ def check_parallel(block: Incrementality, strategy: str, adapter: str | None, re
         report("error", "parallel-batches", message)
 
 
+def check_volatile(block: Incrementality, clock_columns: list[str], report: Report) -> None:
+    """Reports columns that would make each build of a day count as a change."""
+    declared = {name.strip('"`').lower() for name in block.volatile_columns}
+    if block.fingerprint and (names := [name for name in clock_columns if name.lower() not in declared]):
+        message = (
+            f"Its column {names[0]} reads the clock, so no day ever comes out the same, and all below it is built "
+            f"again each time. Add volatile_columns: [{', '.join(names)}] to meta.incrementality."
+        )
+        report("warning", "volatile-column", message)
+
+
 def check_before_publish(raw: Raw, is_batched: bool, macros: Raw, report: Report) -> None:
     """Reports `testing.before_publish` on a node whose table could come to hold other rows than were tested."""
     config, kind = raw["config"], raw["resource_type"]

@@ -39,6 +39,8 @@ class ModelMeta(_Shared):
     """Whose tests this model waits on: all its upstreams', none, or those of the named upstreams and tests."""
     unique_key: str | list[str] | None = None
     """The columns that the test unique_key_meta checks. Defaults to the model's unique_key."""
+    rebuild: Literal["always", "on_change"] | None = None
+    """With on_change, a routine run neither builds nor tests the node while its code and inputs are unchanged."""
     paused: Any = None
     """Why the model is not to be built for now. Its readers wait."""
     schedule: Any = None

@@ -20,6 +20,7 @@ from metadag.dbt.process import DbtProcess
 from metadag.dialects import dialect_of
 from metadag.errors import InputError, WarehouseError
 from metadag.gc_pause import gc_paused
+from metadag.project.code_parts import Surroundings
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
 from metadag.project.nodes import Relation
@@ -167,13 +168,17 @@ class Session:
         if saved.exists():
             with gc_paused():
                 project: Project = pickle.loads(saved.read_bytes())
-            return project
+            if all(digest(self.settings.env.get(name)) == value for name, value in project.read_env.items()):
+                return project
         for outdated in saved.parent.iterdir():
             outdated.unlink()
         self.dbt.write_manifest(str(self._cache / "manifest.json"))
         manifest, database = load_manifest(self._cache / "manifest.json"), self.ledger_relation.database
         former_name = str(self.target["vars"].get("metadag_former_project") or "").strip()
-        project = read_project(manifest, database, project_vars=self.target["project_vars"], former_name=former_name)
+        target = {"name": self.target["target"], "schema": self.target["schema"], "database": self.target["database"]}
+        around = Surroundings(self.target["vars"], target, self.settings.env)
+        project = read_project(manifest, database, True, self.target["project_vars"], former_name, around)
+        project.read_env = around.read_env
         write_whole(saved, pickle.dumps(project))
         return project
 

@@ -1,7 +1,7 @@
 """Looking at the rows of models and sources."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,7 +10,9 @@ from typing import Any
 from metadag.errors import InputError, WarehouseError
 from metadag.ledger.events import Scan
 from metadag.periods import ALL_DAYS, Calendar, Spans
+from metadag.planning.contents import Contents
 from metadag.project.nodes import Node
+from metadag.warehouse import fingerprints
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
 from metadag.warehouse.session import Session
 
@@ -71,6 +73,20 @@ class Tables:
         for bucket, rows in self._session.query(sql):
             counts[column.unit_of(bucket)] += int(rows)
         return counts
+
+    def contents(self, node: Node, days: Spans, columns: Sequence[str] | None = None) -> Contents:
+        """The days' rows and fingerprints: over these columns, if all still exist. None means today's."""
+        column = self.column(node, node.date_column)
+        names = self.column_names(node) if columns is None or columns else []
+        if columns is None:
+            return fingerprints.by_day(
+                self._session, node, column, days, fingerprints.covered(node, names), node.is_compared
+            )
+        return fingerprints.by_day(self._session, node, column, days, columns if {*columns} <= {*names} else (), False)
+
+    def fingerprint(self, node: Node) -> int:
+        """Of all of its rows, or 0 if the warehouse cannot make one."""
+        return fingerprints.of_all_rows(self._session, node, fingerprints.covered(node, self.column_names(node)))
 
     def has_rows(self, node: Node, days: Spans | None = None) -> bool:
         """Whether the node's table has any row, in these days if they are given."""

@@ -124,6 +124,7 @@ async function unpackBuilds(packed) {
     end: (edge += columns.edges[2 * index + 1]),
     at: (at += columns.at[index]),
     run: columns.run[index],
+    same: Boolean(columns.same?.[index]),
     rows,
   }));
 }

@@ -6,7 +6,7 @@ const FLAGS = {
   adopted: "Adopted: it was built before metadag kept its record.",
   accepted: "Somebody has accepted it as it is.",
   withheld: "Its new rows were withheld before publishing. The table keeps its old rows, if any, until a run publishes them.",
-  code_changed: "Built with older model code.",
+  code_changed: "Built with older code. A run with changed builds it again.",
   ...Object.fromEntries(["shrunk", "late", "paused", "closed", "expired"].map((flag) => [flag, `${flag[0].toUpperCase()}${flag.slice(1)}. ${LOOKS[flag].means}`])),
 };
 const form = byId("trigger");
@@ -41,11 +41,13 @@ async function showChoice(source) {
   } catch (error) {
     fact("Rows", error.message);
   }
+  if (model.pace) fact("To build", `about ${duration(model.pace[0] + model.pace[1] * (days[1] - days[0]) * DAY)}`);
   fact("Reported", moment(model.at));
 }
 
 const factsInto = (list) => (name, ...said) => list.append(make("dt", "", name), make("dd", "", ...said));
 const isHeld = (range) => ["blocked", "waiting"].some((flag) => range.flags.includes(flag));
+const duration = (seconds) => (seconds < 90 ? `${Math.max(1, Math.round(seconds))} s` : `${Math.round(seconds / 60)} min`);
 const moment = (at) => `${isoMinute(at)} UTC, ${age(at)}`;
 
 function piece(model, range, days) {
@@ -78,6 +80,8 @@ function describeBuilds(builds, fact, source, areHeld) {
   fact("Rows", builds.reduce((sum, build) => sum + build.rows, 0).toLocaleString("en"));
   if (!runs.length) return;
   fact(builds.length > 1 || areHeld ? "Last built" : "Built", moment(newestFirst[0].at));
+  const same = builds.filter((build) => build.same && build.rows).length;
+  if (same) fact("Unchanged", `${builds.length > 1 ? `${same} of them` : "It"} came out the same, so nothing below was built again`);
   if (areHeld) return;
   const more = runs.length > 3 && `and ${runs.length - 3} more`;
   fact(runs.length > 1 ? "By runs" : "By run", ...runs.slice(0, 3).map((run) => make("p", "", runLink(run, source))), more);

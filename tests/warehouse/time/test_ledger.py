@@ -12,7 +12,7 @@ from support.days import FRAGILE, days, spoil
 from support.lab import REPO, ref
 
 SAMPLE = [json.loads(line) for line in Path(__file__).with_name("ledger_format_1.jsonl").read_text().splitlines()]
-OF_OLD_DAYS = {"shrunk", "expired", "unavailable", "checked"}
+BY_OTHER_KEYS = {"shrunk", "expired", "unavailable", "checked", "fingerprinted"}
 TODAY = "2024-01-27"
 STATES = {
     "a": [
@@ -79,13 +79,18 @@ def test_real_runs_write_every_kind_of_event_as_it_is_documented(lab, monkeypatc
     assert {model: lab.status(model, TODAY) for model in STATES} == STATES
 
     rows, documented = stored(lab), set(re.findall(r"`(\w+)`", (REPO / "docs" / "ledger.md").read_text()))
-    assert {row["event"] for row in rows} == {*KINDS, "checkpoint"} - {"changed", "accepted", "withheld", *OF_OLD_DAYS}
+    assert {row["event"] for row in rows} == {*KINDS, "checkpoint"} - {
+        "changed",
+        "accepted",
+        "withheld",
+        *BY_OTHER_KEYS,
+    }
     assert {name for row in rows for name in (*row, row["event"], *json.loads(row["detail"]))} <= documented
     assert {name for kind, event in KINDS.items() for name in (kind, *event.model_fields)} <= documented
 
 
 def test_the_stored_sample_gives_the_same_states_and_a_run_goes_on_from_it(lab):
-    later = {"changed", "described", "accepted", "withheld", "reported", *OF_OLD_DAYS}
+    later = {"changed", "described", "accepted", "withheld", "reported", *BY_OTHER_KEYS}
     assert {row["event"] for row in SAMPLE} == {*KINDS, "summary"} - later
     project(lab)
     store(lab, SAMPLE)
