@@ -86,9 +86,12 @@ class ChangingWorld(World):
         for start, end in node.batching.calendar.units(Spans([window])):
             low, high = read_by(node.batching, start, end)
             seen = {row for row in read if row.start < high and row.end > low}
-            seen |= {row for row in own if row.start < start and node.batching.ordered}
+            # An empty day is tried again whatever has changed.
             if seen:
-                self._note(node, start, checksum(seen))
+                earlier = {row for row in own if row.start < start and node.batching.ordered}
+                self._note(node, start, checksum(seen | earlier))
+            else:
+                self.built_from.pop((node.id, start), None)
 
     def _note(self, node, day, inputs):
         if self.built_from.get((node.id, day)) == inputs:

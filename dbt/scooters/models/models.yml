@@ -15,6 +15,7 @@ models:
         incrementality:
           start_date: 2023-06-01
           days_max: 60
+          volatile_columns: [updated_at]
         # New rows are tested aside, so a day with an event of no user never reaches this table.
         testing:
           before_publish: true
