@@ -62,8 +62,8 @@ def _restated(home: Path, server: Postgres, sizes: Sizes, has_fingerprints: bool
         run = partial(whole_run, session, as_of=_TODAY)
         warehouse.run("vacuum analyze")
         run()
-        orders = session.project.nodes["source.shop.shop_raw.orders"].table.sql
-        warehouse.run(f"update {orders} set discount_percent = 7 where ordered_at::date in {_CHANGED}")
+        items = session.project.nodes["source.shop.shop_raw.order_items"].table.sql
+        warehouse.run(f"update {items} set unit_cost_cents = unit_cost_cents - 1 where ordered_at::date in {_CHANGED}")
         warehouse.run("vacuum analyze")
         first = cost_of(lambda: run(select="mart_orders", start_date="2024-01-01"), server, only_database=True)
         warehouse.run("vacuum analyze")
@@ -71,7 +71,8 @@ def _restated(home: Path, server: Postgres, sizes: Sizes, has_fingerprints: bool
         others = [node.name for node in session.project.descendants(mart, lambda _: True)]
         below = cost_of(lambda: written.extend(run(select=others)), server, only_database=True)
     daily = [one.built for one in written if one.node == "model.shop.mart_revenue_daily"]
-    assert sum(map(Calendar().count, daily)) == (len(_CHANGED) if has_fingerprints else 366)
+    # Each run builds the newest eight days, for that model's own lookback.
+    assert sum(map(Calendar().count, daily)) == (len(_CHANGED) + 8 if has_fingerprints else 366), daily
     return first, below
 
 

@@ -27,7 +27,7 @@ def test_a_cosmos_dag_with_a_window_of_its_own_is_adopted_by_one_import(lab):
     head = f"import pathlib\nPROJECT = pathlib.Path({str(lab.folder)!r})\n"
     before = lab.dag(body=head + side(diff, "-"))
     after = lab.dag(body=head + side(diff, "+"))
-    assert set(after.task_ids) == {*before.task_ids, "daily.plan", "metadag_announce"}
+    assert set(after.task_ids) == {*before.task_ids, "daily.plan", "metadag_announce", "metadag_alerts"}
 
     ended = lab.run("2024-01-04", dag=after)
     assert ended.built == {"daily": ["2024-01-01..2024-01-02", "2024-01-03..2024-01-03"]}

@@ -23,7 +23,11 @@ def test_the_readmes_model_is_built_in_batches(lab):
 def blocks(tree):
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
         if key in ("incrementality", "testing"):
-            own = meta.SourceDays if "loaded_at_column" in value else meta.Incrementality
+            own = (
+                meta.SourceDays
+                if value.keys() & {"loaded_at_column", "compare_days", "ready_when", "ledger"}
+                else meta.Incrementality
+            )
             yield meta.Testing if key == "testing" else own, value
         yield from blocks(value)
 

@@ -40,7 +40,8 @@ def test_keep_days_has_to_cover_what_a_reader_reads(reader, fewest):
 
 @pytest.mark.parametrize("condition", ["amount > 0", "true", "a > 1 and (b or c)", "id in (1, 2)"])
 def test_a_ready_when_that_calls_no_function_is_refused(condition):
-    assert codes(raw := source(ready_when=condition), batched("m", [raw])) == [("error", "bad-value")]
+    raw = source(ready_when=condition)
+    assert codes(raw, batched("m", [raw])) == [("error", "bad-value")]
 
 
 def test_a_source_has_to_ask_for_something_and_ready_when_for_a_batched_reader():
@@ -86,7 +87,8 @@ def test_a_key_in_the_wrong_place_is_reported():
     ],
 )
 def test_a_range_that_is_longer_than_an_upstreams_gets_a_warning(parent, child, warns):
-    assert codes(up := batched("up", **parent), batched("m", [up], **child)) == [("warning", "longer-range")] * warns
+    up = batched("up", **parent)
+    assert codes(up, batched("m", [up], **child)) == [("warning", "longer-range")] * warns
 
 
 @pytest.mark.parametrize("conf", [{"retest": "yes", "full_refresh": True}, {"expire": True, "date": "2024-01-01"}])

@@ -18,6 +18,7 @@ from support.world import DAY, START, Row, World, checksum, day_name, node, read
 
 SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "80")))
 WRONG_ROWS = "A table differs from a computation from scratch"
+UNTESTED = "A row has not been tested"
 NEEDLESS_BUILD = "It was built though its inputs and code were the same"
 
 
@@ -43,7 +44,8 @@ def random_project(rng):
                 reads=reads,
             )
         nodes.append(node(name, role, parents, **fields))
-        tests += [Assertion(f"t{index}", f"t{index}", Kind.ROW_BY_ROW, (name,), name)] * (role is Role.BATCHED)
+        if role is not Role.EPHEMERAL and rng.random() < 0.5:
+            tests.append(Assertion(f"t{index}", f"t{index}", Kind.ROW_BY_ROW, (name,), name, repeatable_code="same"))
     return Project("changes", nodes, tests)
 
 
@@ -123,6 +125,9 @@ def assert_right(world):
             f"{WRONG_ROWS}: {table.id}"
         )
     assert world.run({"verify": True, "changed": True}) == []
+    for test in world.project.tests.values():
+        rows = world.rows(world.project.nodes[test.attached])
+        assert {(test.id, row) for row in rows} <= world.passed, UNTESTED
     state = world.open_run().state(*world.project.nodes.values())
     for name, expected in world.from_scratch(state.due).items():
         assert world.tables[name] == expected, f"{WRONG_ROWS}: {name}"

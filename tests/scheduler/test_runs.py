@@ -50,7 +50,7 @@ def test_a_daily_run_builds_up_to_yesterday_and_once_cleared_its_own_day(airflow
 
     (run,) = airflow.runs(lab)
     ended = airflow.wait(lab, run)
-    assert ended.states == dict.fromkeys(["a.plan", "a.test", "metadag_announce"], "success")
+    assert ended.states == dict.fromkeys(["a.plan", "a.test", "metadag_announce", "metadag_alerts"], "success")
     assert ended.built == {"a": [f"{first}..{yesterday}"]}
     assert lab.rows("a") == lab.source_rows[:5]
 

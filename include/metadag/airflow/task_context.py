@@ -71,7 +71,7 @@ def open_task(spec: TaskSpec, stock: Any, context: Any, even_unselected: bool = 
                 yield None
             else:
                 # A model's plan has said it for its batches.
-                if context["ti"].map_index < 0:
+                if context["ti"].map_index < 0 and spec.step.action is not Action.ALERT:
                     for line in describe(selectors_left_out(session, request.conf.select, selected)):
                         log.warning("%s", line)
                 yield Run(

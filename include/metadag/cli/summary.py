@@ -42,8 +42,11 @@ class Summary:
     def savings(self) -> str:
         """One sentence, or none if there is nothing to count."""
         built, same, left = (sum(counts[key] for counts in self.days.values()) for key in ("built", "same", "left"))
-        days = f"{built:,} day(s) built, of which {same:,} came out the same; {left:,} left alone." * bool(self.days)
-        return f"{days} {f'{self.unchanged:,} table(s) or view(s) were unchanged.' * bool(self.unchanged)}".strip()
+        said = (
+            [f"{built:,} day(s) built, of which {same:,} came out the same; {left:,} left alone."] if self.days else []
+        )
+        said += [f"{self.unchanged:,} table(s) or view(s) were unchanged."] if self.unchanged else []
+        return " ".join(said)
 
 
 def _days(written: list[Written], which: str) -> Spans:

@@ -73,8 +73,8 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
                 built, recreate = planner.built_event(state, node, span), _recreates(state, node)
                 others = OtherDays(run, state, node, span, progress.jointly, recreate)
                 dropped = [Lost(days=state.built(node))] if recreate and state.built(node) else []
-                doubted = [] if recreate else _doubted(run, state, node, built.days)
-                run.record(node, [*code.record(state, node), *dropped, *doubted, Began(days=built.days)])
+                miscounted = [] if recreate else _miscounted(run, state, node, built.days)
+                run.record(node, [*code.record(state, node), *dropped, *miscounted, Began(days=built.days)])
 
                 # Write. Before dbt commits, `others` marks the days outside the window that change too.
                 write(span, recreate, others.notice, others.search)
@@ -87,8 +87,8 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
         return bool(next_days(state, node, progress))
 
 
-def _doubted(run: Run, state: ProjectState, node: Node, days: Spans) -> list[Event]:
-    """Somebody may be asking for days because rows were lost from them, and their readers may have seen that."""
+def _miscounted(run: Run, state: ProjectState, node: Node, days: Spans) -> list[Event]:
+    """In a run with dates, the event that marks days lost whose count is not as recorded. Readers may have seen it."""
     history = state.history(node)
     days &= state.days(node, lambda day: day.columns) if not run.request.routine else NO_DAYS
     lost = days and run.backend.tables.contents(node, days, ()).differing(history, days, trusts_counts=True)

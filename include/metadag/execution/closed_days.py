@@ -20,7 +20,7 @@ def check_run(run: Run) -> None:
     """Refuses a full refresh of any model with closed days, and a run whose dates are all closed."""
     conf, batched = run.request.conf, _batched(run)
     check_refresh(run, batched)
-    if not conf.has_dates or conf.retest or run.request.narrows:
+    if not conf.has_dates or conf.retest or run.request.dates_only_narrow:
         return
     parts: list[LeftOut] = []
     for node in batched:

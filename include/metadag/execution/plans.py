@@ -51,6 +51,7 @@ def plan(run: Run, node: Node) -> list[Batch]:
         closed_days.record(run, node)
         run.record(node, verifying.corrections(run, run.state(node), node))
         run.record(node, code.record(run.state(node), node) if len(run.stored(node).days) else [])
+        sources.compare_before_reading(run, node)
         arriving.check_readiness(run, node)
         expiring.expire(run, node)
         if node.testing.before_publish:

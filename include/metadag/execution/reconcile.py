@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from metadag.errors import GateError, InputError
 from metadag.execution.run import Run
-from metadag.ledger.events import Adopted, Changed, Event, Lost
+from metadag.ledger.events import Adopted, Changed, Event, Linked, Lost
 from metadag.ledger.history import History
 from metadag.planning import corrections
 from metadag.planning.planner import counted_units
-from metadag.planning.state import ProjectState
+from metadag.planning.state import ProjectState, whole_key
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -31,7 +31,11 @@ def reconcile(run: Run, node: Node) -> None:
             cause = "was dropped or cut back outside metadag"
             log.warning("%s %s. These days are missing again: %s.", node.name, cause, lost)
     run.record(node, events)
-    run.record(node, corrections.links(run.state(node), node))
+    links = list(corrections.links(run.state(node), node))
+    for other in run.project.read_whole(node):
+        if any(isinstance(event, Linked) and whole_key(other) in event.saw for event in links):
+            log.warning("%s follows %s from now on. For earlier changes of it, run with dates.", node.name, other.name)
+    run.record(node, links)
 
 
 def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) -> list[Event]:

@@ -9,7 +9,7 @@ from metadag.execution.run import Run
 from metadag.ledger.events import Event, Fingerprinted, Loaded, Scan
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Calendar, Spans
-from metadag.planning import corrections
+from metadag.planning import corrections, planner, readiness, scope
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -49,16 +49,28 @@ def look(run: Run, source: Node, history: History) -> list[Event]:
         compared = Spans.between(daily.shift(min(today, until), -meta.compare_days), MAX_TIME)
         compared |= days | request.named_days(daily)
         compared |= verifying.differing(run, source, history) if request.conf.verify else NO_DAYS
-    compared = (daily.widen(compared) & ALL_DAYS) - verifying.purged(run, source)
-    found = tables.contents(source, compared)
-    # The first look has nothing to compare with.
-    days = (days - compared) | found.differing(history, compared, trusts_counts=False) if until else days
-    noted = days & compared if until else compared
-    scan = scan.but(compared_until=max(today, until or today), undated=found.undated)
-    return [
-        *found.description(history),
-        Loaded(days=days, look=scan, compared=noted, rows=found.counts(noted), **found.stored(noted)),
-    ]
+    return _compared(run, source, history, scan.but(compared_until=max(today, until or today)), compared, days)
+
+
+def _compared(run: Run, source: Node, history: History, scan: Scan, days: Spans, loaded: Spans) -> list[Event]:
+    """The events of comparing these days. The `loaded` ones count as changed unless that shows otherwise."""
+    daily = Calendar("day", run.project.calendar(source).timezone)
+    days = (daily.widen(days) & ALL_DAYS) - verifying.purged(run, source)
+    found, is_first = run.backend.tables.contents(source, days), not (history.look and history.look.compared_until)
+    changed = loaded if is_first else (loaded - days) | found.differing(history, days, trusts_counts=False)
+    noted, scan = days if is_first else changed & days, scan.but(window=scan.window | days, undated=found.undated)
+    event = Loaded(days=changed, look=scan, compared=noted, rows=found.counts(noted), **found.stored(noted))
+    return [*found.description(history), event]
+
+
+def compare_before_reading(run: Run, node: Node) -> None:
+    """Compares the older days that a batched model is about to read, so that the record says what it has read."""
+    for source in (source for source in run.project.sources(node) if source.is_compared):
+        with run.locked([f"the watch on {source.key}"]):
+            state = run.state(node, also=scope.below(run.project, node))
+            history, read = state.history(source), readiness.read_by(state, source, node, planner.wanted(state, node))
+            if history.look and (days := read - history.look.window - verifying.purged(run, source)):
+                run.record(source, _compared(run, source, history, history.look, days, NO_DAYS))
 
 
 def fingerprint(run: Run, nodes: Iterable[Node]) -> None:

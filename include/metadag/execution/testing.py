@@ -25,7 +25,7 @@ def run_tests(run: Run, tests: Iterable[Assertion]) -> None:
     """Raises if a test could not run, or failed in a way that concerns this run."""
     project, tests = run.project, list(tests)
     parents = project.in_order(id for test in tests for id in test.parents)
-    read = project.in_order(n.id for p in parents for n in ((*project.inputs(p), p) if p.is_live else (p,)))
+    read = project.read_through(parent.id for parent in parents)
     sources.watch(run, read)
     with run.locked(verdict_locks(project, tests), [node.key for node in read if node.is_built]):
         state = run.state(*parents)

@@ -85,6 +85,6 @@ def _would_be_the_same(state: ProjectState, node: Node, inputs: str) -> bool:
 def _has_rows_for_readers(run: Run, node: Node) -> bool:
     """False also where that cannot be told: a materialization of the project's own need not make a table."""
     try:
-        return bool(run.project.children(node)) and run.backend.tables.has_rows(node)
+        return bool(run.project.children(node) or node.rebuilds_on_change) and run.backend.tables.has_rows(node)
     except WarehouseError:
         return False

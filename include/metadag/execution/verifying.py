@@ -40,10 +40,10 @@ def differing(run: Run, node: Node, history: History) -> Spans:
     if not days or run.is_unbuilt(node):
         return days & history.days.where(lambda day: day.has_rows)
     found = []
-    # A column that has been added since is no difference.
+    # A column that has been added since is no difference. One that has gone is.
     for key, names in history.traits.column_sets.items():
         if its := days & history.days.where(lambda day: day.has_rows and day.columns == key):  # noqa: B023
-            found.append(run.backend.tables.contents(node, its, names).differing(history, its, trusts_counts=True))
+            found.append(run.backend.tables.contents(node, its, names).differing(history, its, trusts_counts=False))
             days -= its
     if days:
         found.append(run.backend.tables.contents(node, days, ()).differing(history, days, trusts_counts=True))

@@ -25,7 +25,7 @@ from metadag.ledger.events import (
     Verdict,
     WithheldFailure,
 )
-from metadag.ledger.history import Build, History, Whole
+from metadag.ledger.history import Build, History, WholeFingerprint
 from metadag.periods import NO_DAYS
 
 _NUMBERS = ("starts", "ends", "writes", "seqs", "times")
@@ -67,7 +67,7 @@ class Checkpoint(_StoredHistory):
     reported: dict[str, str] = Field(default_factory=dict)
     accepted_by: list[str] = Field(default_factory=list)
     inputs: str = ""
-    whole: Whole | None = None
+    whole: WholeFingerprint | None = None
     durations: list[tuple[int, float]] = Field(default_factory=list)
     differing: Days = NO_DAYS
     shrunk: list[ShrunkDay] = Field(default_factory=list)

@@ -129,6 +129,8 @@ class Scan(Stored):
     """The number of rows whose load time is null or in the future."""
     compared_until: int | None = None
     """With `compare_days`, the start of that run's today."""
+    window: Days = NO_DAYS
+    """The days that this run has compared."""
     undated: int = 0
     """And the fingerprint of the rows that have no day."""
     clears: int = 0
@@ -149,7 +151,7 @@ class Began(Event):
     days: Days | None = None
 
 
-class Counted(Event):
+class WithFingerprints(Event):
     """An event that may give the fingerprints of its days' rows."""
 
     fingerprints: Fingerprints = []
@@ -157,7 +159,7 @@ class Counted(Event):
     """The key of their columns in `Described.column_sets`."""
 
 
-class BuiltBatch(Counted):
+class BuiltBatch(WithFingerprints):
     """A batch has built these days of a batched model."""
 
     kind = "built"
@@ -193,7 +195,7 @@ class BuiltNode(Event):
     """For each source with `ready_when` whose rows it has copied, the days that were known to be ready."""
 
 
-class Changed(Counted):
+class Changed(WithFingerprints):
     """A batch also changed these days, which now hold these rows."""
 
     kind = "changed"
@@ -306,7 +308,7 @@ class Linked(Event):
     saw: Seen
 
 
-class Loaded(Counted):
+class Loaded(WithFingerprints):
     """A watched source has new or changed rows for these days."""
 
     kind = "loaded"

@@ -31,7 +31,7 @@ class Build(NamedTuple):
     saw: Seen
 
 
-class Whole(NamedTuple):
+class WholeFingerprint(NamedTuple):
     """The last fingerprint of all of a relation's rows."""
 
     version: int
@@ -57,7 +57,7 @@ class History:
     building: bool = False
     inputs: str = ""
     """`BuiltNode.inputs`, of the last build."""
-    whole: Whole | None = None
+    whole: WholeFingerprint | None = None
     durations: list[tuple[int, float]] = field(default_factory=list)
     """For its newest batches, the time that each covered and the time that it took, in seconds."""
     differing: Spans = NO_DAYS
@@ -143,7 +143,9 @@ class History:
                 self._release(event.days)
                 self.expired |= event.days
             case events.Fingerprinted():
-                self.whole = Whole(abs(event.fingerprint) or self.head, self.last_write, stamp.run, event.clears)
+                self.whole = WholeFingerprint(
+                    abs(event.fingerprint) or self.head, self.last_write, stamp.run, event.clears
+                )
             case events.Unavailable():
                 self.unavailable = event.days
             case events.Checked():
@@ -177,7 +179,9 @@ class History:
             case events.Linked():
                 self.baseline |= event.saw
             case events.Loaded():
-                self.look = event.look.but(run=stamp.run)
+                # A worker of release 0.1.0 compares nothing, and must not make the next look seem the first.
+                until = event.look.compared_until or (self.look and self.look.compared_until)
+                self.look = event.look.but(run=stamp.run, compared_until=until)
                 for start, end in event.days:
                     self._set(start, end, Day("built", self.head, self.head, 0, *stamp))
                     self.last_write = self.head
@@ -251,7 +255,7 @@ class History:
         self._mark(event.kept, partial(Day._replace, status="built"))
         self._hold(event.days, event.rows, event)
 
-    def _hold(self, days: Spans, rows: Rows, event: events.Counted) -> None:
+    def _hold(self, days: Spans, rows: Rows, event: events.WithFingerprints) -> None:
         """Notes what these days hold, and nothing of who wrote that."""
         known = Spans(piece[:2] for span in days for piece in self.days.overlapping(*span) if piece[2].rows)
         self._mark(known & days, partial(Day._replace, rows=0, fingerprint=0))

@@ -55,13 +55,31 @@ def _holders(state: ProjectState, subject: Node) -> list[Node]:
 
 def showing(state: ProjectState, subject: Node) -> Seen:
     """The writes that a test of the subject would see now: those of its origins, and of unbatched builds."""
-    return {**state.shown(subject), **{node.key: state.history(node).last_write for node in _holders(state, subject)}}
+    builds = {node.key: state.history(node).last_write for node in _holders(state, subject)}
+    heads = {_head_key(origin): state.history(origin).head for origin in state.batched_shown(subject)}
+    return {**state.shown(subject), **builds, **heads}
+
+
+def _head_key(origin: Node) -> str:
+    """Under this a verdict has the origin's newest event. A build that comes out the same is no write."""
+    return f"head:{origin.key}"
+
+
+def _built_since(state: ProjectState, origin: Node, seen: Seen) -> Spans:
+    return state.history(origin).days.built_after(seen.get(_head_key(origin), seen.get(origin.key, 0)))
 
 
 def _written_since(state: ProjectState, subject: Node, seen: Seen) -> Spans:
     shown = state.shown(subject)
     origins = state.project.shown_origins(subject)
-    return Spans.union(state.written(origin, seen.get(origin.key, 0), shown[origin.key]) for origin in origins)
+    days = [state.written(origin, seen.get(origin.key, 0), shown[origin.key]) for origin in origins]
+    # What a fingerprint leaves out has to be tested too.
+    volatile = [
+        origin for origin in state.batched_shown(subject) if origin.volatile_columns and subject.role is not Role.STORED
+    ]
+    return Spans.union(
+        [*days, *(_built_since(state, origin, seen) for origin in volatile if _head_key(origin) in seen)]
+    )
 
 
 def _rewritten(state: ProjectState, test: Assertion, last: Verdict) -> Spans:
@@ -167,9 +185,10 @@ def dropped_failures(state: ProjectState, origin: Node, subjects: list[Node]) ->
     found = {}
     for subject in subjects:
         for name, last in _left_behind(state, state.history(subject)):
-            seen = last.saw.get(subject.key, {}).get(origin.key, 0)
-            unchanged = state.days(origin, lambda day: not day.adopted) - state.history(origin).days.built_after(seen)
-            if days := (_blamed(state, last, subject, origin) & unchanged) - closing.closed(state, origin):
+            left = state.days(origin, lambda day: not day.adopted) - _built_since(
+                state, origin, last.saw.get(subject.key, {})
+            )
+            if days := (_blamed(state, last, subject, origin) & left) - closing.closed(state, origin):
                 found[name] = days
     return found
 

@@ -74,7 +74,8 @@ def changed(state: ProjectState, node: Node) -> dict[str, Spans]:
     versions, its = set[str](), version(now)
 
     def version_of(day: Condition) -> str:
-        return its if day.adopted else day.full_code or traits.same_code.get(day.code, its * (day.code == node.code))
+        earlier = traits.same_code.get(day.code, its if day.code == node.code else "")
+        return its if day.adopted else day.full_code or earlier
 
     found: dict[str, Spans] = {}
     state.days(node, lambda day: versions.add(version_of(day)))

@@ -27,7 +27,7 @@ class Contents:
         return [(*day, rows) for day, rows in sorted(self.rows.items()) if Spans([day]) & days]
 
     def stored(self, days: Spans) -> dict[str, Any]:
-        """The fields of a `Counted` event for these days."""
+        """The fields of a `WithFingerprints` event for these days."""
         found = [(*day, value) for day, value in sorted(self.fingerprints.items()) if Spans([day]) & days]
         return {"fingerprints": found, "columns": self._key} if found else {}
 

@@ -195,7 +195,7 @@ class Request:
         return not (self.backfill or self.conf.has_dates or self.conf.retest)
 
     @property
-    def narrows(self) -> bool:
+    def dates_only_narrow(self) -> bool:
         """Whether its dates only say where to look for days that differ or have changed code."""
         return self.conf.verify or self.conf.changed
 
@@ -218,7 +218,7 @@ class Request:
 
     def named_days(self, calendar: Calendar) -> Spans:
         """The days to build whatever their state."""
-        return NO_DAYS if self.narrows else self._dates(calendar)
+        return NO_DAYS if self.dates_only_narrow else self._dates(calendar)
 
     def _dates(self, calendar: Calendar) -> Spans:
         if self.interval and (self.backfill or self.clears):

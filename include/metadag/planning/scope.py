@@ -12,7 +12,12 @@ def around(project: Project, nodes: Iterable[Node]) -> list[Node]:
     tests = {test for node in asked.values() for test in project.gates(node)}
     tested = project.in_order([*asked, *(subject.id for test in tests for subject in project.subjects(test))])
     between = project.ancestors_of(tested, through=lambda other: not other.is_origin)
-    further = [other for origin in between if origin.is_origin for other in project.origins(origin)]
+    further = [
+        other
+        for origin in between
+        if origin.is_origin
+        for other in (*project.origins(origin), *project.read_whole(origin))
+    ]
     return project.in_order(node.id for node in (*tested, *between, *further))
 
 

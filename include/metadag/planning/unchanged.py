@@ -11,7 +11,7 @@ from metadag.project.nodes import Assertion, Node, Role
 
 
 def may_skip(request: Request) -> bool:
-    """Whoever gives dates, clears a task or verifies wants the work done."""
+    """Whether the run may leave out what is unchanged. Whoever gives dates, clears or verifies wants it done."""
     return request.routine and not request.clears and not request.conf.verify
 
 
@@ -30,10 +30,12 @@ def inputs(state: ProjectState, node: Node) -> str:
         return ""
     read = state.project.inputs(node)
     tables = [state.history(other).whole for other in read if other.role is Role.STORED]
+    if not all(tables) or any(other.is_origin and state.history(other).outside for other in read):
+        return ""
     # A view's own parts leave out the views that it reads.
     parts = [sorted(code.of_build(state, other)) for other in (node, *(its for its in read if its.role is Role.VIEW))]
     ready = {key: days.items for key, days in readiness.ready_in(state, node).items()}
-    return digest(parts, _writes(state, read), [whole and whole.version for whole in tables], ready) * all(tables)
+    return digest(parts, node.settings, _writes(state, read), [whole and whole.version for whole in tables], ready)
 
 
 def _writes(state: ProjectState, nodes: Iterable[Node]) -> list[object]:
@@ -51,8 +53,7 @@ def inputs_of_test(state: ProjectState, test: Assertion) -> str:
 
     if test.is_freshness or not test.repeatable_code or not test.parents or not all(map(asks, project.subjects(test))):
         return ""
-    parents = project.in_order(test.parents)
-    read = project.in_order(n.id for p in parents for n in ((*project.inputs(p), p) if p.is_live else (p,)))
+    read = project.read_through(test.parents)
     if not all(_is_followed(node) and not state.history(node).outside for node in read):
         return ""
     builds = [(state.history(node).last_write, state.history(node).building, sorted(node.code_parts)) for node in read]

@@ -5,24 +5,19 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from metadag.caching import digest
-from metadag.project.code import JINJA, Code, reachable
+from metadag.project import repeatable
+from metadag.project.code import Code, reachable
+from metadag.project.templates import Template, split
 
 Raw = Mapping[str, Any]
 
-_BLOCK = "\0"
-"""Stands in SQL where Jinja stood."""
-_SQL_TOKEN = re.compile(
-    r"""('[^']*'|"[^"]*"|`[^`]*`|\$(\w*)\$.*?\$\2\$|--[^\n]*\0[^\n]*\n?)|((?:\s|--[^\n\0]*(?=\n|\Z)|/\*[^\0]*?\*/)+)""",
-    re.DOTALL,
+_CHANGES_NO_ROW = re.compile(
+    r"\s*(grant|revoke|analyze|vacuum|comment|create\s+(unique\s+)?index)\b[^;]*;?\s*", re.IGNORECASE
 )
-_NEEDS_NO_SPACE = "(),;=+"
 _WINDOW_VARS = ("date", "start_date", "days_max")
 _ONLY_STEERS = {
     *("meta", "tags", "docs", "group", "access", "enabled", "alias", "schema", "database", "materialized"),
@@ -34,20 +29,6 @@ _STEERING_META = {
     *("incrementality", "testing", "wait_for_tests", "schedule", "cosmos", "paused", "rebuild"),
     *("owner", "deprecated", "revisit_after", "pii_policy"),
 }
-_CLOCK = (
-    r"current_(?:date|time\w*)|local_?time\w*|sys(?:date|timestamp)|run_started_at|invocation_id|modules\.datetime"
-    r"|(?:now|getdate|today|\w+_timestamp(?=\(\))|timeofday|rand|random|\w*uuid\w*(?=\(\))|nextval|updated_at)\s*\("
-)
-_UNREPEATABLE = re.compile(
-    rf"\b(?:{_CLOCK}|age\(|run_query|statement\(|get_relation|Relation\.create|tablesample|this\b)"
-    r"|'(?:now|today|yesterday|tomorrow)'",
-    re.IGNORECASE,
-)
-_NO_TABLE = re.compile(r"\bdistinct from\b|\b(extract|substring|trim|overlay)\([^()]*?\bfrom\b", re.IGNORECASE)
-_TABLE = re.compile(
-    r"""\b(?:from|join) (?!lateral\b)([\w"`.]++|\0\.)(?!\()|\0(?: as)?(?: \w+)?,(\w+\.\w+)""", re.IGNORECASE
-)
-_CTE = re.compile(r"""([\w"`]+)(?: |\([^()]*\))as(?: (?:not )?materialized)?\(""", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,44 +40,24 @@ class Surroundings:
     env: Mapping[str, str] = field(default_factory=dict)
     read_env: dict[str, str] = field(default_factory=dict)
     """Gets a digest of each environment variable that any code names."""
+    macros_by_name: dict[str, list[str]] = field(default_factory=dict)
+    """Gets the ids of all macros, by their name without an adapter's prefix."""
 
 
-@lru_cache(maxsize=4096)
-def _bare(text: str) -> tuple[str, str]:
-    """The SQL and the Jinja of a template, without comments, needless space and calls of `config`."""
-    sql, blocks, inside = "", list[list[str]](), False
-    try:
-        for _, kind, value in JINJA.lex(text):
-            if kind in ("block_begin", "variable_begin"):
-                blocks.append([kind[0]])
-                inside = True
-            elif kind in ("block_end", "variable_end"):
-                inside = False
-                sql += "" if blocks[-1][1:3] == ["config", "("] and blocks.pop() else _BLOCK
-            elif inside and kind != "whitespace":
-                blocks[-1].append(value)
-            elif kind == "data":
-                sql += value
-    except jinja2.TemplateSyntaxError:
-        return text, ""
-    jinja = _joined(blocks)
-    # Only the warehouse knows whether a backslash escapes a quote, and so where a comment begins.
-    return sql if "\\'" in sql else _SQL_TOKEN.sub(_space, sql).strip(), jinja
-
-
-def _joined(blocks: list[list[str]]) -> str:
-    """A space stands only between two words."""
-    tokens = (
-        f" {token}" if (last[-1] + token[0]).isalnum() else token
-        for block in blocks
-        for last, token in zip(["-", *block], [*block, "\n"], strict=True)
-    )
-    return "".join(tokens)
-
-
-def _space(found: re.Match[str]) -> str:
-    neighbours = found.string[max(found.start() - 1, 0)] + found.string[found.end() : found.end() + 1]
-    return found[1] or ("" if set(neighbours) & set(_NEEDS_NO_SPACE) else " ")
+def _called(raw: Raw, sql: str, manifest: Raw, surroundings: Surroundings) -> set[str]:
+    """The macros that it may call. dbt notes only those that its parse has reached, and no override of its own."""
+    macros, by_name = manifest["macros"], surroundings.macros_by_name
+    for id in () if by_name else macros:
+        by_name.setdefault(re.split(r"\.|(?<=[^._])__", id)[-1], []).append(id)
+    near = (manifest["metadata"].get("project_name"), raw.get("package_name"))
+    found = reachable(raw.get("depends_on", {}).get("macros") or (), macros)
+    queue = [sql, *(text for id, text in found.items() if not id.startswith("macro.metadag."))]
+    while queue:
+        for package, name in re.findall(r"\b(?:(\w++)\.)?(\w++)\(", split(queue.pop()).jinja):
+            named = (id for id in by_name.get(name, ()) if id.split(".")[1] in (package, *near) and id not in found)
+            found |= (new := reachable(named, macros))
+            queue += (text for id, text in new.items() if not id.startswith("macro.metadag."))
+    return set(found)
 
 
 class CodeParts:
@@ -108,14 +69,15 @@ class CodeParts:
         code, macros = Code(raw, manifest["macros"]), manifest["macros"]
         # A release of the adapter or of metadag changes no row, and neither does a hook that only grants or indexes.
         theirs = ("macro.metadag.", f"macro.dbt_{manifest['metadata'].get('adapter_type')}.")
-        called = reachable(raw.get("depends_on", {}).get("macros") or (), macros)
-        self._macros = {id: macros[id] for id in called if not id.startswith(theirs)}
+        called = _called(raw, code.sql, manifest, surroundings)
+        self._macros = {id: macros[id] for id in sorted(called) if not id.startswith(theirs)}
         self._config = {key: value for key, value in raw["config"].items() if value and key not in _ONLY_STEERS}
-        pre_hooks = raw["config"].get("pre-hook")
-        self._hooks = [pre_hooks, code.hooks_write() and raw["config"].get("post-hook")]
+        hooks = [hook for when in ("pre-hook", "post-hook") for hook in raw["config"].get(when) or ()]
+        texts = [hook["sql"] if isinstance(hook, Mapping) else str(hook) for hook in hooks]
+        self._hooks = [text for text in texts if not _CHANGES_NO_ROW.fullmatch(text)]
         self._is_python, self._settings = raw.get("language") == "python", settings
-        self._own = (code.sql, "") if self._is_python else _bare(code.sql)
-        self._texts = [self._own, *(_bare(macro["macro_sql"]) for macro in self._macros.values())]
+        self._own = Template(code.sql, "") if self._is_python else split(code.sql)
+        self._texts = [self._own, *(split(macro["macro_sql"]) for macro in self._macros.values())]
         others = json.dumps([self._config, self._hooks, settings], default=str).replace('\\"', '"')
         self._all = "\n".join([*(part for text in self._texts for part in text), others])
 
@@ -132,22 +94,23 @@ class CodeParts:
             [raw["unique_id"], self._config, self._hooks, self._meta(), parents],
         )
         yield from (
-            (macro.get("original_file_path", id), _bare(macro["macro_sql"])) for id, macro in self._macros.items()
+            (macro.get("original_file_path", id), split(macro["macro_sql"])) for id, macro in self._macros.items()
         )
         scopes = [around.vars, *(scope for _, scope in sorted(around.vars.items()) if isinstance(scope, Mapping))]
         # A name that is computed could be any.
         is_computed = re.search(r"""\bvar\((?!\s*(['"])\w+\1\s*[,)])""", self._all)
         names = {name for scope in scopes for name in scope} if is_computed else _named("var", self._all)
         values = {name: [scope[name] for scope in scopes if name in scope] for name in names}
+        # Only a batch is given a window, along with what dbt compiles into it.
+        window = _WINDOW_VARS if raw["config"].get("materialized") in ("incremental", "ephemeral") else ()
         for name, value in values.items():
-            if value and name not in _WINDOW_VARS and not str(name).startswith("metadag_"):
+            if value and name not in window and not str(name).startswith("metadag_"):
                 yield f"the var {name}", [name, value]
         for name in _named("env_var", self._all + str(values)):
             around.read_env[name] = digest(around.env.get(name))
             yield f"the environment variable {name}", [name, around.read_env[name]]
-        for name in (
-            set(re.findall(r"\btarget\.(\w+)", "\n".join(jinja for _, jinja in self._texts))) & around.target.keys()
-        ):
+        jinja = "\n".join(text.jinja for text in self._texts)
+        for name in around.target.keys() & re.findall(r"""\btarget(?:\.get\(['"]|\.|\[['"])(\w+)""", jinja):
             yield f"target.{name}", [name, around.target[name]]
 
     def _meta(self) -> object:
@@ -156,6 +119,8 @@ class CodeParts:
         reach = [str(block.get(f"reads_days_{side}")) for side in ("before", "after")]
         own = {key: value for key, value in meta.items() if key not in _STEERING_META}
         is_read = re.search(r"\bmeta\b|meta_(get|require)|get_meta_value", "\n".join(jinja for _, jinja in self._texts))
+        columns = {name: column.get("meta") for name, column in (self._raw.get("columns") or {}).items()}
+        own |= {"columns": columns} if is_read and any(columns.values()) else {}
         return [
             reach if "read_date_condition" in self._all else None,
             own if is_read else own.get("stages"),
@@ -172,16 +137,23 @@ class CodeParts:
 
     def is_repeatable(self) -> bool:
         """Whether its code shows no clock, no chance, and no table that dbt does not know it to read."""
-        if self._is_python or self._raw["resource_type"] == "snapshot" or any(self._hooks[1:]):
+        if self._is_python or self._raw["resource_type"] == "snapshot":
             return False
-        sql = _NO_TABLE.sub(" ", "\n".join(sql for sql, _ in self._texts))
-        tables = {(name or listed).lower() for name, listed in _TABLE.findall(sql)}
-        return not _UNREPEATABLE.search(self._all) and tables <= {name.lower() for name in _CTE.findall(sql)}
+        own, *macros = *self._texts, *map(split, self._hooks)
+        reads_refs = repeatable.reads_only_refs(own.sql) and all(
+            repeatable.reads_only_refs(m.sql, True) for m in macros
+        )
+        return reads_refs and repeatable.names_nothing_that_changes(self._all)
+
+    def settings_digest(self) -> str:
+        """Of all that dbt applies when it builds the node, whether or not it changes a row."""
+        config = {key: value for key, value in self._raw["config"].items() if key != "meta"}
+        return digest(config, self._raw.get("description"), self._raw.get("columns"), self._raw.get("constraints"))
 
     def clock_columns(self) -> list[str]:
         """The columns that its SQL plainly fills from the clock."""
         sql, jinja = self._own
-        stamps = re.findall(rf"(?:select |,)(?:{_CLOCK})\)?(?:::\w+)? ?as (\w+)", sql, re.IGNORECASE)
+        stamps = re.findall(rf"(?:select |,)(?:{repeatable.CLOCK})\)?(?:::\w+)? ?as (\w+)", sql, re.IGNORECASE)
         return stamps + (["updated_at"] if "metadag.updated_at(" in jinja else [])
 
 

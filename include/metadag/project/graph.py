@@ -92,6 +92,10 @@ class Project:
         """What a query of the node's SQL touches: its parents, and theirs through views."""
         return self.ancestors(node, through=lambda parent: parent.is_live)
 
+    def read_through(self, ids: Iterable[str]) -> list[Node]:
+        """What a query of these nodes touches: themselves, and for views their `inputs`."""
+        return self.in_order(n.id for p in self.in_order(ids) for n in ((*self.inputs(p), p) if p.is_live else (p,)))
+
     def views_on(self, node: Node) -> list[Node]:
         """The views and materialized views that read the node, directly or through others."""
         below = self.descendants(node, through=lambda child: child.is_live or child.is_materialized_view)

@@ -205,6 +205,7 @@ def _read_node(
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
         code_parts=parts.parts() if parts else {digest(key)[:12]: f"the table of the source {_name(raw)}"},
         is_repeatable=bool(parts and parts.is_repeatable()),
+        settings=parts.settings_digest() if parts else "",
         rebuilds_on_change=_read_rebuild(meta.get("rebuild"), report),
         incrementality=incrementality,
         source_days=source_days,

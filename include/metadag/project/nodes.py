@@ -55,6 +55,8 @@ class Node:
     is_repeatable: bool = False
     """As far as its code tells, the same inputs give the same rows: it reads no clock and no table without `ref`."""
     rebuilds_on_change: bool = False
+    settings: str = ""
+    """A digest of its config and docs, which a build applies too."""
     incrementality: Incrementality | None = None
     source_days: SourceDays | None = None
     paused: str = ""

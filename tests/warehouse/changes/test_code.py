@@ -205,3 +205,39 @@ def test_a_test_that_reads_the_clock_always_runs(quiet):
     quiet.run()
 
     assert worked(quiet.run()) == (["rates"], 1)
+
+
+def test_a_change_of_config_is_deployed(quiet):
+    quiet.model("direct", f"select count(*) as amount from {RAW}", "view", meta=ON_CHANGE)
+
+    assert "direct" in worked(quiet.run())[0]
+
+
+def test_a_table_over_a_model_that_plain_dbt_builds_is_never_unchanged(lab):
+    lab.batched("a")
+    lab.model("t", f"select * from {ref('a')}", meta=ON_CHANGE)
+    lab.load()
+    lab.sql("create schema @; create table @.a as select id, date, amount from @.events")
+    lab.run(select="t")
+    lab.sql("update @.a set amount = 2")
+    lab.run(select="t")
+
+    assert lab.rows("t") == lab.rows("a")
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [("{% if execute %}{{ late('int') }}{% endif %}", "late"), ("{{ dbt.hash('int') }}", "postgres__hash")],
+)
+def test_a_macro_that_dbts_parse_does_not_note_counts_too(lab, call, name):
+    lab.batched("a", sql=COPY.format(RAW).replace("amount", f"{call} as amount"))
+    lab.load()
+    for value in (1, 2):
+        lab.write("macros/m.sql", f"{{% macro {name}(x) %}}{value}{{% endmacro %}}")
+        assert (lab.run(changed=True).state, lab.rows("a", "amount")[0]) == ("success", (value,))
+
+
+def test_an_emptied_table_without_readers_is_built(quiet):
+    quiet.sql("delete from @.direct")
+
+    assert "direct" in worked(quiet.run())[0]

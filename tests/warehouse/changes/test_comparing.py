@@ -237,3 +237,18 @@ def test_a_rule_that_cannot_work_is_refused(lab, rules, said):
 
     with pytest.raises(InputError, match=f"orders .*meta.incrementality.reads.*{said}"):
         lab.run()
+
+
+def test_an_old_day_is_compared_before_it_is_read_and_a_lost_column_is_a_difference(lab):
+    declare(lab, compare_days=2)
+    lab.batched("a")
+    lab.load()
+    lab.run()
+    lab.sql("update @.events set amount = 999 where id = 3")
+    lab.run(full_refresh=True)
+    lab.sql("update @.events set amount = 1")
+    assert verify(lab, as_of="2024-01-11") == [("raw.events", days(3))]
+
+    lab.sql("alter table @.events drop column loaded_at; update @.events set amount = 2 where id = 4")
+
+    assert (lab.run(verify=True).state, lab.rows("a")) == ("success", lab.source_rows)

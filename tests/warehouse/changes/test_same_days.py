@@ -132,3 +132,24 @@ def test_plan_estimates_its_time_once_a_batch_has_been_timed(lab):
 
 def test_only_changed_days_flow_on_duckdb(tmp_path):
     history.only_changed_days_flow_on(Duck(tmp_path / "duck"))
+
+
+def test_a_failed_day_that_came_out_the_same_is_built_once_more_when_its_test_is_removed(lab):
+    lab.batched("a", columns={"amount": ["not_null"]})
+    lab.batched("b", ref("a"))
+    lab.load()
+    restate(lab, 3, "null")
+    assert lab.run().failed == lab.run().failed == ["a.test"]
+    restate(lab, 3, 1)
+    lab.batched("a")
+
+    assert (lab.run().state, lab.rows("b")) == ("success", lab.source_rows)
+
+
+def test_a_volatile_column_is_tested_on_a_day_that_is_otherwise_the_same(lab):
+    lab.batched("a", volatile_columns=["amount"], columns={"amount": ["not_null"]}, meta={"testing": {"days_max": 1}})
+    lab.load()
+    lab.run()
+    restate(lab, 3, "null")
+
+    assert lab.run(date="2024-01-03").failed == ["a.test"]

@@ -90,7 +90,9 @@ def test_meta_cosmos_and_operator_args_reach_every_task_of_a_model(lab):
 
     assert lab.run(dag=dag).state == "success"
     assert [lab.rows(model, "amount") for model in ("clean", "whole", "plain")] == [[(8,)], [(8,)], [(1,)]]
-    assert {task.task_id: task.retries for task in dag.tasks if task.task_id != "clean.test"} == {
+    assert {
+        task.task_id: task.retries for task in dag.tasks if task.task_id not in ("clean.test", "metadag_alerts")
+    } == {
         "clean.plan": 4,
         "clean.run": 4,
         "whole_run": 4,
