@@ -14,16 +14,8 @@ from metadag.sandbox.telemetry import TELEMETRY_OFF
 
 _PARTS = (
     *(scheduled.batch, importing.imports, scheduled.daily, shop.shop),
-    *(
-        guard.guard,
-        publishing.publishing,
-        changes.fingerprints,
-        changes.restating,
-        changes.unchanged,
-        ledger.ledger,
-        commands.commands,
-        scheduled.parallel,
-    ),
+    *(guard.guard, publishing.publishing, changes.fingerprints, changes.restating, changes.unchanged, diff.diff),
+    *(ledger.ledger, commands.commands, scheduled.parallel),
 )
 _HEADINGS = ("Measure", "metadag, CPU / wall s", "Beside", "Its CPU / wall s", "Its over ours, CPU / wall")
 

@@ -6,6 +6,7 @@ from support import history, publishing
 from support.days import days
 from support.lab import RAW, SHIM, ref
 from support.outcomes import failures, named
+from support.targets import diff
 
 BY_LOAD_DAY = {"properties": {"partitioning": "ARRAY['day(loaded_at)']"}}
 
@@ -114,3 +115,16 @@ def test_days_wait_and_expire(lake):
 
 def test_only_changed_days_flow_on(lake):
     history.only_changed_days_flow_on(lake)
+
+
+def test_diff_and_a_rename(lake):
+    lake.batched("a", meta={"unique_key": "id"})
+    publishing.insert(lake, (1, 1, 1), (2, 2, 1))
+    lake.run("2024-01-03")
+    lake.sql("update @.events set amount = 2 where id = 2")
+    assert [(day["first"], day["columns"]) for day in diff(lake, "-s", "a")["days"]] == [("2024-01-02", {"amount": 1})]
+
+    for file in lake.folder.glob("models/a.*"):
+        file.unlink()
+    lake.batched("b", recorded_as="a")
+    assert (lake.run("2024-01-03").built, lake.rows("b", "amount")) == ({}, [(1,), (1,)])

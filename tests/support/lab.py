@@ -37,7 +37,7 @@ from metadag import MetaDag, MetaTaskGroup
 
 config = dict(
     project_config=ProjectConfig({project!r}, manifest_path={manifest!r}),
-    profile_config=ProfileConfig("lab", "dev", profiles_yml_filepath={profiles!r}),
+    profile_config=ProfileConfig("lab", {target!r}, profiles_yml_filepath={profiles!r}),
 )
 dag_id = {dag_id!r}
 {body}
@@ -79,6 +79,8 @@ class Ended:
 
 class Lab:
     """Starts with the source `raw.events (id, date, amount, loaded_at)`, empty, and the macro package installed."""
+
+    target = None
 
     def __init__(self, folder, db):
         self.folder, self.db = folder, db
@@ -152,8 +154,8 @@ class Lab:
         return [json.loads(detail) for (detail,) in self.db.run(sql, f"analytics.{model}", kind)]
 
     @contextmanager
-    def session(self):
-        with open_session(Settings(self.folder, self.folder)) as session:
+    def session(self, defer_to=None):
+        with open_session(Settings(self.folder, self.folder, target=self.target, defer_to=defer_to)) as session:
             yield session
 
     def deploy(self, arguments="", body=None, dag_file=None):
@@ -163,7 +165,12 @@ class Lab:
             session.dbt.write_manifest(str(manifest))
         body = textwrap.dedent(body or f"dag = MetaDag(dag_id=dag_id, **config, {arguments})")
         paths = {"project": self.folder, "manifest": manifest, "profiles": self.folder / "profiles.yml"}
-        text = DAG_FILE.format(**{name: str(path) for name, path in paths.items()}, dag_id=self.dag_id, body=body)
+        text = DAG_FILE.format(
+            **{name: str(path) for name, path in paths.items()},
+            dag_id=self.dag_id,
+            body=body,
+            target=self.target or "dev",
+        )
         (dag_file or self.dag_file).write_text(text)
 
     def dag(self, arguments="", body=None):
@@ -177,7 +184,7 @@ class Lab:
         return Ended(ended.state, task_ends(ended), log.getvalue())
 
     def _report(self, report, conf):
-        with self.session() as session:
+        with self.session(conf.get("defer_to")) as session:
             models = report(open_run(session, options.request(conf), session.project.nodes))["models"]
         return {model["model"]: model for model in models}
 
@@ -201,7 +208,7 @@ class StepLab(Lab):
 
     def run(self, as_of="2024-01-11", dag=None, **conf):
         """Batches run newest first, the order that is hardest to get right."""
-        with captured_log() as log, self.session() as session:
+        with captured_log() as log, self.session(conf.get("defer_to")) as session:
             ended = steps.in_session(session, options.request({"as_of": as_of, **conf}), lambda batches: batches[::-1])
         causes = [task["cause"] for task in ended if task["cause"]]
         ended.sort(key=lambda task: (task["task"], task["batch"] or ""))

@@ -136,6 +136,9 @@ class World:
     def forget(self):
         pass
 
+    def batched_keys(self):
+        return set()
+
     def hand_over(self):
         self.histories = deepcopy(self.histories)
 

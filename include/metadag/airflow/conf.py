@@ -17,7 +17,7 @@ _FARTHEST_ZONES = (timezone(timedelta(hours=-12)), timezone(timedelta(hours=14))
 _SECTIONS = {"Days to build (none: whatever is due)": ("date", "start_date", "end_date", "days_max")}
 _TYPES = {
     **dict.fromkeys(("full_refresh", "reopen", "expire", "retest", "verify", "changed"), ("boolean", "string")),
-    "select": ("string", "array"),
+    **dict.fromkeys(("select", "exclude"), ("string", "array")),
     "accept": ("object",),
 }
 

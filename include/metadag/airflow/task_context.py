@@ -15,7 +15,7 @@ from metadag.dbt.process import interpreter_of
 from metadag.errors import InputError
 from metadag.execution.backend import connect
 from metadag.execution.run import Run
-from metadag.execution.selection import describe, selection, selectors_left_out
+from metadag.execution.selection import describe, selection, selection_left_out
 from metadag.planning.steps import Action, is_selected
 from metadag.project.nodes import Role
 from metadag.warehouse.runner import Options
@@ -62,17 +62,20 @@ def open_task(spec: TaskSpec, stock: Any, context: Any, even_unselected: bool = 
             partial_parse=stock.partial_parse,
             install_packages=cosmos_private.installs_packages(stock),
             run=request.run,
+            defer_to=request.conf.defer_to,
         )
         with open_session(settings) as session:
             _check_shape(session, spec)
             request = replace(request, ignored_tests=_excluded_tests(session, spec.scope))
             selected = selection(session, request, spec.scope.nodes)
-            if request.conf.select and not (even_unselected or is_selected(session.project, spec.step, selected)):
+            if request.conf.has_selection and not (
+                even_unselected or is_selected(session.project, spec.step, selected)
+            ):
                 yield None
             else:
                 # A model's plan has said it for its batches.
                 if context["ti"].map_index < 0 and spec.step.action is not Action.ALERT:
-                    for line in describe(selectors_left_out(session, request.conf.select, selected)):
+                    for line in describe(selection_left_out(session, request, selected)):
                         log.warning("%s", line)
                 yield Run(
                     session.project,

@@ -24,7 +24,7 @@ Model = Annotated[list[str], Option("--select", "-s", metavar="MODEL", help="One
 
 @contextmanager
 def _opened(
-    settings: "Settings", select: list[str], as_of: str | None = None, **dates: str | None
+    settings: "Settings", select: list[str], exclude: list[str] | None, as_of: str | None = None, **dates: str | None
 ) -> Iterator[tuple["Session", "Run", "Node", "Spans | None"]]:
     """The one selected node, and the days that the dates name. It need not be batched, nor they due."""
     from metadag.execution.run import open_run
@@ -33,7 +33,9 @@ def _opened(
     if any(value is not None and not value.strip() for value in dates.values()):
         raise InputError("A date is empty. Give a day such as 2024-01-31, or leave the flag out to mean every day.")
     with o.session(settings) as session:
-        run = open_run(session, o.request({"select": select, "as_of": as_of}), session.project.nodes)
+        run = open_run(
+            session, o.request({"select": select, "exclude": exclude, "as_of": as_of}), session.project.nodes
+        )
         node, *others = session.project.in_order(run.selected)
         if others:
             raise InputError(f"--select matches {len(run.selected)} nodes, such as {node.name}. Name one.")
@@ -42,6 +44,7 @@ def _opened(
 
 def why(
     select: Model,
+    exclude: o.Exclude = None,
     date: o.OnlyDate = None,
     rows: Annotated[int, Option(min=0, max=1000, help="How many failing rows to show for each cause.")] = 5,
     as_of: o.AsOf = None,
@@ -57,7 +60,7 @@ def why(
     from metadag.periods import ALL_DAYS
 
     settings = o.settings(project_dir, profiles_dir, target, vars)
-    with _opened(settings, select, as_of, date=date) as (session, run, node, days):
+    with _opened(settings, select, exclude, as_of, date=date) as (session, run, node, days):
         report: dict[str, Any] = explaining.why(run, node, days or ALL_DAYS, rows)
     folder = None if project_dir == Path() else project_dir
     given = {"--project-dir": folder, "--profiles-dir": profiles_dir, "--target": target, "--vars": vars}
@@ -67,6 +70,7 @@ def why(
 
 def accept(
     select: Model,
+    exclude: o.Exclude = None,
     reason: Annotated[str | None, Option(help="Why the failure may flow on. It is recorded and shown.")] = None,
     date: o.OnlyDate = None,
     start_date: o.OnlyFrom = None,
@@ -87,7 +91,12 @@ def accept(
     except ValueError as error:
         raise InputError(f"--reason: {error}.") from None
     settings = o.settings(project_dir, profiles_dir, target, vars)
-    with _opened(settings, select, date=date, start_date=start_date, end_date=end_date) as (_, run, node, days):
+    with _opened(settings, select, exclude, date=date, start_date=start_date, end_date=end_date) as (
+        _,
+        run,
+        node,
+        days,
+    ):
         if revoke:
             found = accepting.revoke(run, node, days, test)
         else:

@@ -100,7 +100,9 @@ class Deployment:
             task = context["task"]
             if not hasattr(task, "spec"):
                 return None
-            if self._request.conf.select and not is_selected(self._session.project, task.spec.step, self._selected):
+            if self._request.conf.has_selection and not is_selected(
+                self._session.project, task.spec.step, self._selected
+            ):
                 return None
             return Job(
                 task.spec.step, Batch.model_validate(task.batch) if task.spec.step.action is Action.BATCH else None

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from metadag.cli import options as o
+from metadag.cli.diff import diff
 from metadag.cli.failures import accept, why
 from metadag.cli.init import init
 from metadag.errors import InputError, MetadagError
@@ -41,6 +42,7 @@ def run(
     profiles_dir: o.ProfilesDir = None,
     target: o.Target = None,
     select: o.Select = None,
+    exclude: o.Exclude = None,
     vars: o.Vars = None,
     date: o.Date = None,
     start_date: o.StartDate = None,
@@ -49,6 +51,7 @@ def run(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    defer_to: o.DeferTo = None,
     verify: o.Verify = False,
     changed: o.Changed = False,
     reopen: o.Reopen = False,
@@ -63,7 +66,7 @@ def run(
     from metadag.cli import running, show
 
     try:
-        ended = running.run(o.settings(project_dir, profiles_dir, target, vars), conf, verbose, threads)
+        ended = running.run(o.settings(project_dir, profiles_dir, target, vars, defer_to), conf, verbose, threads)
     except (KeyboardInterrupt, SystemExit):
         print("\nInterrupted. Finished batches are kept, and the next run does the rest.", file=sys.stderr)
         raise
@@ -81,6 +84,7 @@ def plan(
     profiles_dir: o.ProfilesDir = None,
     target: o.Target = None,
     select: o.Select = None,
+    exclude: o.Exclude = None,
     vars: o.Vars = None,
     date: o.Date = None,
     start_date: o.StartDate = None,
@@ -89,6 +93,7 @@ def plan(
     batch_days: o.BatchDays = None,
     as_of: o.AsOf = None,
     full_refresh: o.FullRefresh = False,
+    defer_to: o.DeferTo = None,
     verify: o.Verify = False,
     changed: o.Changed = False,
     reopen: o.Reopen = False,
@@ -102,14 +107,14 @@ def plan(
     from metadag.execution.run import open_run
     from metadag.execution.selection import left_out
 
-    with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+    with o.session(o.settings(project_dir, profiles_dir, target, vars, defer_to)) as session:
         opened = open_run(session, request, session.project.nodes)
         unmet = [*left_out(session, request, opened.selected), *closed_days.left_out(opened)]
         report = reports.plan(opened)
     if as_json:
         print(json.dumps({**report, "left_out": [asdict(part) for part in unmet]}))
     else:
-        show.plan(report, unmet)
+        show.plan(report, unmet, names_selection=bool(defer_to))
 
 
 @app.command()
@@ -118,8 +123,11 @@ def status(
     profiles_dir: o.ProfilesDir = None,
     target: o.Target = None,
     select: o.Select = None,
+    exclude: o.Exclude = None,
     vars: o.Vars = None,
     as_of: o.AsOf = None,
+    defer_to: o.DeferTo = None,
+    changed: Annotated[bool, typer.Option("--changed", help="With --defer-to: select what differs from it.")] = False,
     html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the calendar as a web page.")] = None,
     fail_on: Annotated[
         list[str] | None, typer.Option(metavar="WORDS", help="Exit 1 on these states or flags, as in failed,late.")
@@ -135,7 +143,7 @@ def status(
     from metadag.execution.selection import left_out
     from metadag.web.page import render
 
-    with o.session(o.settings(project_dir, profiles_dir, target, vars)) as session:
+    with o.session(o.settings(project_dir, profiles_dir, target, vars, defer_to)) as session:
         opened = open_run(session, request, session.project.nodes)
         show.left_out(left_out(session, request, opened.selected), sys.stderr)
         report, page = reports.status(opened), render(reports.page(opened)) if html else ""
@@ -159,6 +167,7 @@ def verify(
     profiles_dir: o.ProfilesDir = None,
     target: o.Target = None,
     select: o.Select = None,
+    exclude: o.Exclude = None,
     vars: o.Vars = None,
     date: o.OnlyDate = None,
     start_date: o.OnlyFrom = None,
@@ -185,6 +194,7 @@ def check(
     profiles_dir: o.ProfilesDir = None,
     target: o.Target = None,
     select: o.Select = None,
+    exclude: o.Exclude = None,
     vars: o.Vars = None,
     manifest: Annotated[Path | None, typer.Option(help="Check this manifest.json, without dbt or a profile.")] = None,
     as_json: o.Json = False,
@@ -201,8 +211,9 @@ def check(
         too_early = day_rules.closed_in_the_future(project.nodes.values(), int(time.time()))
         return [*project.problems, *too_early, *rules.overdue(project, calendar_date.today())]
 
-    if manifest and select:
-        raise InputError("--select needs the project, so it cannot go with --manifest. Use --project-dir.")
+    if manifest and (select or exclude):
+        flag = "--select" if select else "--exclude"
+        raise InputError(f"{flag} needs the project, so it cannot go with --manifest. Use --project-dir.")
     if manifest:
         project = read_project(load_manifest(manifest))
         problems = all_problems(project)
@@ -216,6 +227,9 @@ def check(
                 show.left_out(selectors_left_out(session, selectors, selected), sys.stderr)
                 names = {project.nodes[id].name for id in selected}
                 problems = [problem for problem in problems if problem.model in names]
+            if exclude:
+                names = {project.nodes[id].name for id in session.select(" ".join(exclude)) & project.nodes.keys()}
+                problems = [problem for problem in problems if problem.model not in names]
             problems += rules.shadowed_vars(project, session.target["vars"])
     if as_json:
         print(json.dumps({"problems": [problem.__dict__ for problem in problems]}))
@@ -224,6 +238,7 @@ def check(
     raise typer.Exit(int(any(problem.level == "error" for problem in problems)))
 
 
+app.command()(diff)
 app.command()(why)
 app.command()(accept)
 app.command()(init)
@@ -246,7 +261,7 @@ def _one_flag_per_selector(arguments: list[str]) -> Iterator[str]:
     for before, argument in pairwise(["", *arguments]):
         if argument.startswith("-"):
             flag = argument
-        elif flag in ("-s", "--select", "--fail-on") and before != flag:
+        elif flag in ("-s", "--select", "--exclude", "--fail-on") and before != flag:
             yield flag
         yield argument
 

@@ -26,6 +26,8 @@ ProfilesDir = Annotated[
 ]
 Target = Annotated[str | None, Option("--target", "-t", envvar="DBT_TARGET", help="The profile's target.")]
 Select = Annotated[list[str] | None, Option("--select", "-s", help="dbt selectors, one or several.")]
+Exclude = Annotated[list[str] | None, Option(help="dbt selectors of nodes to leave out.")]
+DeferTo = Annotated[str | None, Option(metavar="TARGET", help="Read the nodes outside the selection from this target.")]
 Vars = Annotated[str | None, Option(help="dbt vars, as YAML.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 
@@ -44,7 +46,9 @@ Changed = Annotated[bool, Option("--changed", help="Also build the days whose co
 Expire = Annotated[bool, Option("--expire", help="Let this run delete more than 31 days that are past keep_days.")]
 
 
-def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None) -> "Settings":
+def settings(
+    project_dir: Path, profiles_dir: Path | None, target: str | None, vars: str | None, defer_to: str | None = None
+) -> "Settings":
     """From the flags that name a project. Profiles are looked for where dbt looks."""
     from metadag.cli.typed_yaml import read_vars
     from metadag.sandbox.telemetry import TELEMETRY_OFF
@@ -54,7 +58,9 @@ def settings(project_dir: Path, profiles_dir: Path | None, target: str | None, v
     near = (folder for folder in (Path(), project_dir) if (folder / "profiles.yml").is_file())
     profiles_dir = profiles_dir or next(near, Path("~/.dbt").expanduser())
     env = {**os.environ, **TELEMETRY_OFF}
-    return Settings(project_dir.resolve(), profiles_dir.resolve(), None, target, parsed, env)
+    return Settings(
+        project_dir.resolve(), profiles_dir.resolve(), None, target, parsed, env, defer_to=defer_to and defer_to.strip()
+    )
 
 
 @contextmanager
@@ -87,7 +93,7 @@ def request(conf: dict[str, Any]) -> "Request":
         return Request(f"metadag_run/{uuid.uuid4()}", now, now, read_conf(conf))
     except InputError as error:
         # The message names conf keys, and here they were typed as flags.
-        keys = rf"\b({'|'.join(Conf.model_fields.keys() - {'date', 'select', 'accept'})}|^date)\b"
+        keys = rf"\b({'|'.join(Conf.model_fields.keys() - {'date', 'accept'})}|^date)\b"
         message = str(error).removeprefix("Bad conf. ")
         raise InputError(re.sub(keys, lambda key: f"--{key[0].replace('_', '-')}", message)) from None
 

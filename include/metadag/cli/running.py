@@ -48,13 +48,13 @@ def run(
     request = options.request(conf)
     with _stopping_on_sigterm(), options.terminal() as terminal:
         with options.session(settings) as session:
+            selected = selection(session, request, session.project.nodes)
             project = session.project
-            selected = selection(session, request, project.nodes)
             watcher = Watcher(project, selected, show.console(terminal), verbose)
             for problem in project.problems_for(selected):
                 watcher.warn(str(problem))
             watcher.warn_of(unmet := left_out(session, request, selected))
-            ids = task_ids(StepGraph(project)) if request.conf.select else {}
+            ids = task_ids(StepGraph(project)) if request.conf.has_selection else {}
             unselected = frozenset(id for step, id in ids.items() if not is_selected(project, step, selected))
             # Only Cosmos and Airflow can say what their arguments and templates mean.
             if special := [node.name for node in project.in_order(selected & project.with_cosmos_arguments)]:

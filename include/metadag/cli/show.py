@@ -45,6 +45,11 @@ def label(days: dict[str, Any]) -> str:
     return str(days["first"]) if days["first"] == days["last"] else f"{days['first']}..{days['last']}"
 
 
+def printable(text: str) -> str:
+    """A value from the warehouse must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def print_table(rows: Table) -> None:
     """A pipe has no width, and grep needs each row on one line."""
     out = console()
@@ -59,8 +64,10 @@ def left_out(parts: Iterable[LeftOut], file: TextIO | None = None) -> None:
         console(file).print(line, style="yellow", soft_wrap=True)
 
 
-def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = ()) -> None:
+def plan(report: dict[str, Any], unmet: Iterable[LeftOut] = (), names_selection: bool = False) -> None:
     """Prints the batches and held days of `reports.plan`."""
+    if names_selection:
+        console().print(f"Selected: {', '.join(report['selected']) or 'nothing'}.", soft_wrap=True)
     rows = table("Model", "Days", "Reason", "Why")
     dropped = {drop["model"] for drop in report["drops"]}
     for model in report["models"]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from metadag.cli.show import console, print_table, some, table
+from metadag.cli.show import console, print_table, printable, some, table
 from metadag.ledger.events import SHRUNK, UNREADY
 from metadag.project.graph import Project
 
-_WORDS = {"shrunk": "shrunk", "unready": "not ready", "paused": "paused"}
+_WORDS = {"shrunk": "shrunk", "unready": "not ready", "paused": "paused", "other_project": "held"}
 
 
 def _place(days: dict[str, Any]) -> str:
@@ -36,7 +36,7 @@ def causes(report: dict[str, Any], model: str, project: Project, flags: list[str
         if cause["sample"]:
             sample = table(*cause["sample"][0])
             for row in cause["sample"]:
-                sample.add_row(*("null" if value is None else _printable(str(value)) for value in row.values()))
+                sample.add_row(*("null" if value is None else printable(str(value)) for value in row.values()))
             print_table(sample)
         if cause["query"]:
             out.print(indent(cause["query"], "    "), style="dim", soft_wrap=True)
@@ -46,11 +46,6 @@ def causes(report: dict[str, Any], model: str, project: Project, flags: list[str
         if holds := [_place(hold) for hold in cause["holds"]]:
             out.print(f"  It holds {some(holds)}.", soft_wrap=True)
         out.print(*(f"  {line}" for line in _advice(cause, project, flags)), "", sep="\n", soft_wrap=True)
-
-
-def _printable(text: str) -> str:
-    """A value from the warehouse must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[str]:
@@ -64,6 +59,8 @@ def _advice(cause: dict[str, Any], project: Project, flags: list[str]) -> list[s
     match cause["flags"]:
         case ["paused"]:
             return [f"Remove meta.paused in {node.file}, and the next run fills its days."]
+        case ["other_project"]:
+            return ["Each run looks again. It has to be built, mended or accepted in that project."]
         case ["unready"]:
             return ["Each run looks again.", f'If it will never be complete: {accept} "..."']
         case ["shrunk"]:

@@ -36,6 +36,7 @@ class Dbt:
         self._is_compiling = False
         self._queries: list[str] = []
         """Those that macros ran while dbt compiled the nodes of this invocation."""
+        self._places: Mapping[str, list[Any]] = {}
         self._staged: dict[str, Any] = {}
         self._origin: dict[str, Any] = {}
         """While rows are published: the SQL and queries that made them."""
@@ -80,6 +81,10 @@ class Dbt:
         rows = self._path.call([*command, "--output-keys", "unique_id"], Path(scratch), {}, self._path.manifest(None))
         return [json.loads(row)["unique_id"] for row in rows]
 
+    def relocate(self, places: Mapping[str, list[Any]]) -> None:
+        """From now on, these nodes have this database, schema and name."""
+        self._places = places
+
     def invoke(
         self, command: list[str], ids: list[str], scratch: str, vars: Vars, configs: Mapping[str, Any], reparse: bool
     ) -> list[Result]:
@@ -90,7 +95,9 @@ class Dbt:
         self._queries, self._is_compiling, self._origin = [], False, {}
         adapter, window, path = self._config.credentials.type, vars.get("metadag_window"), self._path
         parse = ["parse", "--no-partial-parse", "--no-write-json"]
-        manifest = path.call(parse, Path(scratch), vars) if reparse else path.manifest(ids)
+        is_inlining = any("inline" in asked for asked in configs.values())
+        manifest = path.call(parse, Path(scratch), vars) if reparse else path.manifest(None if is_inlining else ids)
+        invocations.relocate(manifest, self._places)
         invocations.mark(manifest, ids, configs)
         if window and dialect_of(adapter).shares_temporary_tables:
             invocations.name_temporary_tables(manifest, window["start"])
@@ -118,6 +125,8 @@ class Dbt:
             elif "publish" in asked:
                 staging.publish(manifest.nodes[id], asked, self._staged["sql"])
                 self._origin = {key: self._staged[key] for key in ("sql", "queries")}
+            elif "inline" in asked:
+                staging.inline(manifest, id)
             elif "stand_in" in asked:
                 staging.stand_in(manifest, id, asked["stand_in"])
         return patches

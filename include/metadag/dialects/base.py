@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 Query = Callable[[str], list[list[Any]]]
 Parties = Mapping[str, str | None]
@@ -12,6 +12,17 @@ STARTS = ("checkpoint", "summary")
 """A relation is read from its newest event of the first of these kinds that it has."""
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class Place(Protocol):
+    """Where a table is."""
+
+    @property
+    def schema(self) -> str: ...
+    @property
+    def identifier(self) -> str: ...
+    @property
+    def sql(self) -> str: ...
 
 
 class Dialect:
@@ -31,6 +42,7 @@ class Dialect:
     """Whether dbt's temporary relations are ordinary ones, which batches that run at once would share."""
     most_name_bytes: int | None = None
     """Where the warehouse cuts a longer name."""
+    reads_other_databases = True
     is_preloaded = False
     """Whether importing the adapter starts no thread, so that the process which forks tasks may do it."""
     runs_directly = False
@@ -95,6 +107,10 @@ class Dialect:
         """A number of 64 bits for a row's values, whatever the session's settings. None where none is known."""
         return None
 
+    def move_table(self, old: Place, new: Place) -> str:
+        """The statements that give a table another name or schema."""
+        return f"alter table {old.sql} rename to {new.sql}"
+
     def row_counters(self, table: str) -> str | None:
         """Two expressions: how many of the table's rows the open transaction has replaced, and has written."""
         return None
@@ -133,6 +149,11 @@ def joined_texts(texts: list[str]) -> str:
     while len(parts) > 1:
         parts = [f"concat({', '.join(parts[at : at + 100])}, '')" for at in range(0, len(parts), 100)]
     return parts[0]
+
+
+def quoted(name: str) -> str:
+    """A name exactly as it is, as SQL."""
+    return '"{}"'.format(name.replace('"', '""'))
 
 
 def double_quoted(name: str) -> str:

@@ -1,6 +1,6 @@
 """DuckDB."""
 
-from metadag.dialects.base import Dialect, double_quoted, joined_texts
+from metadag.dialects.base import Dialect, Place, double_quoted, joined_texts, quoted
 
 
 class DuckDB(Dialect):
@@ -25,3 +25,8 @@ class DuckDB(Dialect):
             for name in columns
         ]
         return f"md5_number_lower({joined_texts(texts)})"
+
+    def move_table(self, old: Place, new: Place) -> str:
+        if old.schema == new.schema:
+            return f"alter table {old.sql} rename to {quoted(new.identifier)}"
+        return f"create table {new.sql} as select * from {old.sql}; drop table {old.sql}"

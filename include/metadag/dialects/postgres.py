@@ -5,7 +5,7 @@ import re
 import selectors
 from typing import Any
 
-from metadag.dialects.base import STARTS, Dialect, Parties, Query, double_quoted
+from metadag.dialects.base import STARTS, Dialect, Parties, Place, Query, double_quoted, quoted
 
 _CUSTOM_SETTING = re.compile(r'\bset_config\b|\bset\s+((session|local)\s+)?"?\w+"?\.', re.IGNORECASE)
 
@@ -17,6 +17,7 @@ class Postgres(Dialect):
     has_locks = True
     merges_microbatches = True
     most_name_bytes = 63
+    reads_other_databases = False
     is_preloaded = True
     runs_directly = True
     placeholder = "%s"
@@ -98,6 +99,14 @@ class Postgres(Dialect):
     def row_hash(self, columns: list[str]) -> str:
         # The binary form has each value's type and length, and no date style, zone or float digits.
         return f"hash_array_extended(array[record_send(row({', '.join(columns)}))], 0)"
+
+    def move_table(self, old: Place, new: Place) -> str:
+        steps = [f"alter table {old.sql} set schema {quoted(new.schema)}"] if old.schema != new.schema else []
+        if old.identifier != new.identifier:
+            steps.append(
+                f"alter table {quoted(new.schema)}.{quoted(old.identifier)} rename to {quoted(new.identifier)}"
+            )
+        return "; ".join(steps)
 
     def row_counters(self, table: str) -> str:
         updated, deleted, inserted = (

@@ -16,7 +16,9 @@ def check_readiness(run: Run, node: Node) -> None:
     The run's first check is for all of a source's readers. A later one adds only days that have been called for since.
     """
     project = run.project
-    for source in (source for source in project.sources(node) if source.ready_when):
+    for source in (
+        source for source in project.sources(node) if source.ready_when and source.id not in project.deferred
+    ):
         with run.locked([lock_of_readiness(source)]):
             checked = _checked(run, source)
             readers = [

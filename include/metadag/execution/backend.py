@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from metadag.ledger.events import Event, Scan, Stamp
@@ -12,7 +11,7 @@ from metadag.periods import Span, Spans
 from metadag.planning.changes import Change, Search
 from metadag.planning.contents import Contents
 from metadag.project.nodes import Assertion, Node, UnitTest
-from metadag.warehouse.ledger import Ledger
+from metadag.warehouse.ledgers import Ledgers
 from metadag.warehouse.locks import locked
 from metadag.warehouse.runner import FailingRows, Options, Outcome, Runner
 from metadag.warehouse.session import Session
@@ -21,7 +20,10 @@ from metadag.warehouse.tables import Tables
 
 
 class LedgerStore(Protocol):
-    """The ledger. `warehouse.ledger.Ledger` explains the methods."""
+    """The ledger. `warehouse.ledger.Ledger` and `Ledgers` explain the methods."""
+
+    def batched_keys(self) -> set[str]: ...
+    def read_other(self, ledger: str, key: str) -> History: ...
 
     def forget(self) -> None: ...
     def hand_over(self) -> None: ...
@@ -38,6 +40,8 @@ class TableAccess(Protocol):
     def contents(self, node: Node, days: Spans, columns: Sequence[str] | None = ...) -> Contents: ...
     def fingerprint(self, node: Node) -> int: ...
     def has_rows(self, node: Node, days: Spans | None = ...) -> bool: ...
+    def at(self, node: Node, place: str) -> Node: ...
+    def move(self, former: Node, node: Node) -> None: ...
     def delete_days(self, node: Node, days: Spans) -> None: ...
     def unready_days(self, source: Node, days: Spans) -> Spans: ...
     def follow(self, node: Node) -> Callable[[], Spans]: ...
@@ -106,4 +110,12 @@ def connect(session: Session, options: Options) -> Backend:
     """The session's warehouse. Raises WarehouseError if it cannot be reached."""
     session.connect()
     runner = Runner(session, options)
-    return Backend(Ledger(session), Tables(session), runner, Staging(session, runner), partial(locked, session))
+    ledgers = Ledgers(session)
+
+    def lock(
+        exclusive: Iterable[str], shared: Iterable[str], joint: Mapping[str, str] = {}
+    ) -> AbstractContextManager[None]:
+        # A trial must not keep production waiting.
+        return locked(session, exclusive, [name for name in shared if name not in ledgers.deferred_keys], joint)
+
+    return Backend(ledgers, Tables(session), runner, Staging(session, runner), lock)

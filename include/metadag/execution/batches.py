@@ -40,6 +40,7 @@ def build_window(run: Run, node: Node, progress: Progress) -> bool:
         # Load the state. A first batch would recreate a dropped table, so that loss is recorded before.
         run.backend.ledger.read(other.key for other in run.around(node))
         run.backend.tables.kinds([node, *views.among(inputs)])
+        sources.watch(run, (other for other in inputs if other.key_in_other_ledger))
         sources.fingerprint(run, run.project.read_whole(node))
         if not progress.finished and not progress.jointly:
             reconcile(run, node)
@@ -103,7 +104,13 @@ def _record_built(run: Run, state: ProjectState, node: Node, built: BuiltBatch, 
     fewer = shrinking.lost_rows(state, node, days, built.rows)
     if far_fewer := shrinking.let_shrink(state, node, fewer, built.rows, others.built):
         built = built.but(shrank=far_fewer)
-    run.record(node, [*found.description(history), built, *others.outcome(found)])
+    described = [*found.description(history), *(code.record(state, node, others.lacking) if others.lacking else ())]
+    built = (
+        built.but(full_code=code.version(code.without_columns(state, node, others.lacking)))
+        if others.lacking
+        else built
+    )
+    run.record(node, [*described, built, *others.outcome(found)])
     now = run.stored(node).days.overlapping(days.start, days.end)
     same = Spans((start, end) for start, end, day in now if day.write <= head) & days & others.built
     rows, empty = sum(count for *_, count in built.rows), days - Spans(unit[:2] for unit in built.rows)

@@ -35,14 +35,6 @@ def check_run(run: Run) -> None:
         )
 
 
-def check_before(run: Run, node: Node) -> None:
-    """The same, if no selected node is built before this one. So nothing is written before the refusal."""
-    conf = run.request.conf
-    above = run.project.ancestors(node) if conf.full_refresh or conf.has_dates else None
-    if above is not None and not any(other.is_built and other.id in run.selected for other in above):
-        check_run(run)
-
-
 def check_refresh(run: Run, nodes: list[Node]) -> None:
     """Refuses a full refresh that would drop closed days of these batched models."""
     request, lines = run.request, list[str]()

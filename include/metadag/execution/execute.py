@@ -3,7 +3,7 @@
 import logging
 
 from metadag.errors import DaysFailed, GateError
-from metadag.execution import accepting, alerts, batches, closed_days, gating, plans, testing, unbatched, views
+from metadag.execution import accepting, alerts, batches, gating, plans, preflight, testing, unbatched, views
 from metadag.execution.run import MOST_ATTEMPTS, FirstDo, Run
 from metadag.ledger.events import Reported
 from metadag.planning.batches import Batch
@@ -15,7 +15,7 @@ log = logging.getLogger("metadag")
 def execute(run: Run, step: Step, batch: Batch | None = None) -> list[Batch]:
     """Does the step, or for Action.BATCH one batch of it. Returns the batches of a plan."""
     if step.node and step.action in (Action.PLAN, Action.BUILD):
-        closed_days.check_before(run, run.project.nodes[step.node])
+        preflight.check_before(run, run.project.nodes[step.node])
     accepting.accept_by_conf(run)
     try:
         return _after_missing_steps(run, step, batch)

@@ -32,6 +32,8 @@ class OtherDays:
             closing.unwritable(state, node),
         )
         self._filled = NO_DAYS
+        self.lacking: tuple[str, ...] = ()
+        """The columns of its SQL that dbt has left out."""
         self._given: Counter[int] | None = None
         self.built = NO_DAYS if recreate else state.built(node)
         self.reach = self._traits.reach if node.batching.may_be_ordered and not self._is_ordered else 0
@@ -66,6 +68,7 @@ class OtherDays:
             self._describe(reach=reach)
         self.changed, self.overwritten = self.changed | changed, self.overwritten | overwritten
         self._filled |= change.filled
+        self.lacking = change.ignored_columns or self.lacking
         if change.rows is not None and node.strategy.keys:
             self._given = (self._given or Counter()) + Counter(change.rows)
 
@@ -82,6 +85,12 @@ class OtherDays:
                 "%s keeps %s row(s) of %s that its SQL no longer gives, because %s removes no row. If they should go, "
                 "set incremental_strategy: replace_window in %s and build those days again, or delete them by hand.",
                 *(node.name, f"{sum(left.values()):,}", describe(Spans(left)), node.strategy.name, node.file),
+            )
+        if self.lacking:
+            log.warning(
+                "%s has no column %s, so dbt has left it out. Set on_schema_change: append_new_columns in %s, and run "
+                "with --changed.",
+                *(node.name, ", ".join(self.lacking), node.file),
             )
         if self.changed:
             log.info("It also changed rows of %s, which count as written.", describe(self.changed))

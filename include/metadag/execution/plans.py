@@ -45,8 +45,17 @@ def plan(run: Run, node: Node) -> list[Batch]:
         reconcile(run, node)
         recover(run, node)
         closed_days.check_refresh(run, [node])
+        homes = {
+            test.id: run.project.subjects(test)[0].key
+            for test in run.project.tests_of(node)
+            if test.id not in run.request.ignored_tests
+        }
         run.record(
-            node, [*corrections.full_refresh(run.state(node), node), *corrections.description(node, run.stored(node))]
+            node,
+            [
+                *corrections.full_refresh(run.state(node), node),
+                *corrections.description(node, run.stored(node), tests=homes),
+            ],
         )
         closed_days.record(run, node)
         run.record(node, verifying.corrections(run, run.state(node), node))

@@ -10,7 +10,7 @@ from metadag.execution.reconcile import corrections_for, recovered
 from metadag.execution.run import Run
 from metadag.ledger.events import BuiltNode, Checked, Event, Expired, Stamp, Tested
 from metadag.periods import Spans
-from metadag.planning import assertions, closing, corrections, expiry, gate, planner, readiness, scope
+from metadag.planning import assertions, closing, corrections, expiry, gate, moves, planner, readiness, scope
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Action, Edge, StepGraph, is_selected, tests_run_by
 from metadag.project.nodes import Node, Role
@@ -40,7 +40,7 @@ class Preview:
         for node in project.in_order(other.id for reader in selected for other in project.read_whole(reader)):
             if sources.needs_fingerprint(run, node):
                 self._suppose(node, [sources.fingerprinted(run, node)])
-        for source in (node for node in asked if node.ready_when):
+        for source in (node for node in asked if node.ready_when and node.id not in project.deferred):
             self._check_readiness(source)
         self.expiring: dict[Node, Spans] = {}
         """After `plans`, the days that the run would delete."""
@@ -54,12 +54,13 @@ class Preview:
         if node.role is Role.BATCHED:
             record = run.stored(node)
             self._histories[node.id] = replace(record, outside=history.outside and node.id not in run.selected)
+            self._suppose(node, moves.renamed_tests(run.project, node, record))
             self._suppose(node, corrections_for(run, self.state(), node, record))
             self._suppose(node, recovered(run, self.state(), node))
             if node.id in run.selected:
                 self._suppose(node, closing.record(self.state(), node))
                 self._suppose(node, verifying.corrections(run, self.state(), node))
-        elif node.is_watched and history.look:
+        elif node.is_watched and (history.look or node.key_in_other_ledger) and node.id not in run.project.deferred:
             self._suppose(node, sources.look(run, node, history))
 
     def _check_readiness(self, source: Node) -> None:

@@ -7,7 +7,8 @@ from metadag.errors import GateError, InputError
 from metadag.execution.run import Run
 from metadag.ledger.events import Adopted, Changed, Event, Linked, Lost
 from metadag.ledger.history import History
-from metadag.planning import corrections
+from metadag.periods import NO_DAYS
+from metadag.planning import corrections, moves
 from metadag.planning.planner import counted_units
 from metadag.planning.state import ProjectState, whole_key
 from metadag.project.nodes import Node, Role
@@ -18,8 +19,9 @@ log = logging.getLogger("metadag")
 def reconcile(run: Run, node: Node) -> None:
     """Brings a batched model's record into line with its table and its meta. The caller holds its lock."""
     stored = run.stored(node)
-    if refusal := run.refusal(node, stored):
+    if refusal := run.refusal(node, stored) or (not len(stored.days) and run.state(node).history(node).refusal):
         raise GateError(f"{node.name} was not built: {refusal}.")
+    _move(run, node)
     events = corrections_for(run, run.state(node), node, stored)
     match events[:1]:
         case [Adopted()]:
@@ -47,6 +49,20 @@ def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) 
     # A full refresh discards every recorded day, and the old table may lack the new date column.
     is_refreshed = node.id in run.selected and corrections.is_refreshing(run.request, node, stored)
     return [] if is_refreshed else run.discrepancies(node, stored)
+
+
+def _move(run: Run, node: Node) -> None:
+    """Takes over the table and the verdicts that the model had under another name."""
+    if former := run.former_table(node, run.stored(node)):
+        if not run.is_unbuilt(node):
+            raise InputError(
+                f"{node.name} ({node.file}) is recorded as {node.key}, but both {former.table.sql} and "
+                f"{node.table.sql} exist. Drop the second, and the next run gives the first its name."
+            )
+        run.backend.staging.tidy(former, NO_DAYS)
+        run.backend.tables.move(former, node)
+        log.warning("%s has been renamed to %s.", former.table.sql, node.table.sql)
+    run.record(node, moves.renamed_tests(run.project, node, run.stored(node)))
 
 
 def recover(run: Run, node: Node) -> None:

@@ -42,7 +42,8 @@ def plan(run: Run) -> dict[str, Any]:
         models.append(
             {"model": node.name, "batches": batches, "held": held, "expires": expires, "estimated_seconds": cost}
         )
-    return {"models": models, "drops": drops}
+    selected = [node.name for node in run.project.in_order(run.selected) if node.is_built]
+    return {"models": models, "drops": drops, "selected": selected}
 
 
 def _drops(run: Run, state: ProjectState) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from metadag.execution.selection import selection
 from metadag.ledger.events import Event, Stamp, Tested, Withheld
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Spans
-from metadag.planning import corrections, gate, scope
+from metadag.planning import corrections, gate, moves, scope
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Step
@@ -124,6 +124,7 @@ class Run:
         for node in unrecorded:
             seen = self._unrecorded[node.id]
             found[node.id] = replace(found[node.id], days=seen.days, outside=seen.outside)
+            found[node.id] = History(refusal=seen.refusal) if seen.refusal else found[node.id]
         return found
 
     def records_of_readers(self, origin: Node) -> Iterable[History]:
@@ -163,11 +164,32 @@ class Run:
             if node.role is Role.BATCHED and seen.outside:
                 for event in self.discrepancies(node, History()):
                     seen.apply(event, Stamp("", 0))
+                seen.refusal = self._unannounced_move(node, seen)
             self._unrecorded[node.id] = seen
+
+    def _unannounced_move(self, node: Node, seen: History) -> str | None:
+        """Why a table without a record may not be adopted, if it holds the recorded days of one that has vanished."""
+        if node.batching.recorded_as or not len(seen.days):
+            return None
+        ledger, tables = self.backend.ledger, self.backend.tables
+        others = ledger.read(ledger.batched_keys() - {other.key for other in self.project.nodes.values()})
+        for key, history in others.items():
+            if moves.holds_days_of(node, seen, history):
+                place = history.traits.relation or key
+                if place == node.own_key or tables.kinds([tables.at(node, place)]) == [None]:
+                    return moves.unannounced(node, key)
+        return None
+
+    def former_table(self, node: Node, history: History) -> Node | None:
+        """The node with the table that it had before it was renamed or moved, while that is still there."""
+        former = (place := moves.former_place(node, history)) and self.backend.tables.at(node, place)
+        return former if former and not self.is_unbuilt(former) else None
 
     def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""
         tables = self.backend.tables
+        if self.former_table(node, history):
+            return []
         # dbt replaces a view of that name with the first batch alone, so its rows count for nothing.
         if tables.kinds([node])[0] in (None, "view", "materialized_view"):
             return list(corrections.losses(history, None))
@@ -216,7 +238,11 @@ class Run:
 
     def writing(self, node: Node, jointly: bool = False) -> AbstractContextManager[None]:
         """Nobody else builds or reads the node, or builds what it reads. `jointly` admits this run's other batches."""
-        read = [other.key for other in self.read_by(node) if other.is_built]
+        read = [
+            other.key_in_other_ledger or other.key
+            for other in self.read_by(node)
+            if other.is_built or other.key_in_other_ledger
+        ]
         return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 
     def is_unbuilt(self, node: Node) -> bool:
@@ -226,5 +252,5 @@ class Run:
 
 def open_run(session: Session, request: Request, rendered: Iterable[str], options: Options | None = None) -> Run:
     """Connects, and resolves what the request selects among the `rendered` nodes."""
-    selected = selection(session, request, rendered)
+    selected = selection(session, request, list(rendered))
     return Run(session.project, connect(session, options or Options()), request, selected)

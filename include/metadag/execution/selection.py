@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from metadag.errors import InputError
+from metadag.execution import deferring
 from metadag.periods import MAX_TIME, MIN_TIME, NO_DAYS, Calendar, Spans
 from metadag.planning import gate
 from metadag.planning.request import Request
@@ -32,8 +33,8 @@ class LeftOut:
 
 
 def selection(session: Session, request: Request, rendered: Iterable[str]) -> frozenset[str]:
-    """Checks the project and the request, without touching the warehouse, and returns the ids to run."""
-    project = session.project
+    """Checks the project and the request, and returns the ids to run. `defer_to` changes the session's project."""
+    project = session.own_project
     selected = frozenset(id for id in rendered if id in project.nodes)
     raise_errors(project.problems_for(selected))
     if request.conf.select:
@@ -41,7 +42,11 @@ def selection(session: Session, request: Request, rendered: Iterable[str]) -> fr
         if not selected:
             hint = _did_you_mean(project, request.conf.select)
             raise InputError(f"select {request.conf.select!r} matches no model, seed, snapshot or source to run.{hint}")
-    check_request(_before_any_build(project, request), project.in_order(selected))
+    if request.conf.exclude and not (selected := selected - session.select(request.conf.exclude)):
+        raise InputError(f"exclude {request.conf.exclude!r} leaves no model, seed, snapshot or source to run.")
+    if request.conf.defer_to:
+        selected = deferring.defer(session, request, selected)
+    check_request(_before_any_build(session.project, request), session.project.in_order(selected))
     return selected
 
 
@@ -59,7 +64,11 @@ def check_request(state: ProjectState, selected: Iterable[Node]) -> None:
         if all(calendar.instant(as_of.value) > request.clock for calendar in calendars):
             raise InputError(f"as_of {as_of} is in the future. Give today or an earlier day, or leave it out.")
     raise_errors(day_rules.closed_in_the_future(batched, request.clock))
-    is_to_build = request.conf.has_dates and not request.conf.retest and (batched or not request.conf.verify)
+    is_to_build = (
+        request.conf.has_dates
+        and not request.conf.retest
+        and (batched or not (request.conf.verify or request.conf.changed))
+    )
     if is_to_build and not any(request.conf.days(n.batching.calendar) & state.due(n) for n in batched):
         ranges = "; ".join(f"{n.name}: {n.batching.calendar.describe(state.due(n)) or 'none yet'}" for n in batched[:5])
         mend = f"Choose among the days that are due ({ranges})." if batched else "Select a batched model."
@@ -74,8 +83,22 @@ def check_request(state: ProjectState, selected: Iterable[Node]) -> None:
 
 def left_out(session: Session, request: Request, selected: frozenset[str]) -> list[LeftOut]:
     """Every part of the request that a run of the selected nodes does not meet."""
-    selectors = selectors_left_out(session, request.conf.select, selected)
-    return [*selectors, *days_left_out(session.project, request, selected)]
+    return [*selection_left_out(session, request, selected), *days_left_out(session.project, request, selected)]
+
+
+def selection_left_out(session: Session, request: Request, selected: frozenset[str]) -> Iterator[LeftOut]:
+    """The selectors of `select` and `exclude` that have no effect."""
+    conf = request.conf
+    may_be_dropped = conf.exclude or (conf.defer_to and conf.changed)
+    chosen = session.select(conf.select) & session.project.nodes.keys() if conf.select and may_be_dropped else selected
+    yield from selectors_left_out(session, conf.select, chosen)
+    for selector in dict.fromkeys((conf.exclude or "").split()):
+        if (matched := session.select(selector)).isdisjoint(session.project.nodes):
+            tests = " A test cannot be excluded from one run: accept its failure." if matched else ""
+            yield LeftOut(
+                f"it excludes no model, seed, snapshot or source.{tests}{_did_you_mean(session.project, selector)}",
+                selector,
+            )
 
 
 def selectors_left_out(session: Session, select: str | None, selected: Iterable[str]) -> Iterator[LeftOut]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 
 from metadag.execution import verifying
 from metadag.execution.links import link_readers
@@ -9,21 +10,32 @@ from metadag.execution.run import Run
 from metadag.ledger.events import Event, Fingerprinted, Loaded, Scan
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Calendar, Spans
-from metadag.planning import corrections, planner, readiness, scope
+from metadag.planning import corrections, other_projects, planner, readiness, scope
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
 
 
 def watch(run: Run, nodes: Iterable[Node]) -> None:
-    """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle."""
-    for source in (node for node in nodes if node.is_watched):
+    """Looks at each watched source among the nodes, once a run: a busy source would otherwise never let one settle.
+
+    Another project's ledger is read each time, since it tells which days have failed.
+    """
+    for source in (node for node in nodes if node.is_watched and node.id not in run.project.deferred):
         with run.locked([f"the watch on {source.key}"]):
             state = run.state(source)
             last = state.history(source).look
-            if last and (last.run, last.clears) == (run.request.run, run.request.clears):
+            is_seen = last and (last.run, last.clears) == (run.request.run, run.request.clears)
+            if is_seen and not source.key_in_other_ledger:
                 continue
             *described, loaded = look(run, source, state.history(source))
+            if (
+                last
+                and is_seen
+                and isinstance(loaded, Loaded)
+                and (loaded.look.mark, loaded.look.other) == (last.mark, last.other)
+            ):
+                continue
             reset = () if last else corrections.reset(state, source, run.records_of_readers(source))
             run.record(source, [*reset, *described, loaded])
         if isinstance(loaded, Loaded) and (days := loaded.days):
@@ -34,6 +46,11 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
 def look(run: Run, source: Node, history: History) -> list[Event]:
     """The events of one look at a watched source. The last is `Loaded`."""
     assert source.source_days
+    if ledger := source.source_days.ledger:
+        theirs = partial(run.backend.ledger.read_other, ledger)
+        record = theirs(source.key_in_other_ledger)
+        homes = {key: theirs(key) for key in (record.traits.tests or {}).values()}
+        return [other_projects.look(source, history.look, record, homes, run.request.clears)]
     request, tables, last, meta = run.request, run.backend.tables, history.look, source.source_days
     scan, days = (
         tables.scan_source(source, last, request.clock) if meta.loaded_at_column else (Scan(mark=None), NO_DAYS)
@@ -65,7 +82,9 @@ def _compared(run: Run, source: Node, history: History, scan: Scan, days: Spans,
 
 def compare_before_reading(run: Run, node: Node) -> None:
     """Compares the older days that a batched model is about to read, so that the record says what it has read."""
-    for source in (source for source in run.project.sources(node) if source.is_compared):
+    for source in (
+        source for source in run.project.sources(node) if source.is_compared and source.id not in run.project.deferred
+    ):
         with run.locked([f"the watch on {source.key}"]):
             state = run.state(node, also=scope.below(run.project, node))
             history, read = state.history(source), readiness.read_by(state, source, node, planner.wanted(state, node))
@@ -85,6 +104,8 @@ def fingerprint(run: Run, nodes: Iterable[Node]) -> None:
 def needs_fingerprint(run: Run, node: Node) -> bool:
     """Whether its rows may have changed since it last got one."""
     history, request = run.stored(node), run.request
+    if node.id in run.project.deferred:
+        return False
     if not (whole := history.whole) or (history.build and whole.build != history.last_write):
         return not history.refusal and (node.role is Role.SOURCE or not run.is_unbuilt(node))
     is_known = history.build and not request.conf.verify

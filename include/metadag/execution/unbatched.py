@@ -31,6 +31,7 @@ def build(run: Run, node: Node, full_refresh: bool = False, if_changed: bool = F
         # A day that becomes ready only after this copy was made must not count as ready for the copy's readers.
         arriving.check_readiness(run, node)
     with views.sparing_other_views(run, node), run.writing(node):
+        sources.watch(run, (other for other in run.project.inputs(node) if other.key_in_other_ledger))
         state = run.state_for_gate(node)
         views.require(run, state, run.project.inputs(node))
         if held := gate.holds(state, node):

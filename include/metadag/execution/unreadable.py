@@ -20,6 +20,7 @@ class TablesIfReadable:
     def __init__(self, tables: TableAccess, stored: Callable[[Node], History]) -> None:
         self._tables, self._stored = tables, stored
         self.forget, self.kinds, self.follow = tables.forget, tables.kinds, tables.follow
+        self.at = tables.at
         self.unread: dict[Node, str] = {}
 
     def _or_else(self, node: Node, look: Callable[[], T], recorded: T) -> T:
@@ -53,6 +54,9 @@ class TablesIfReadable:
 
     def unready_days(self, source: Node, days: Spans) -> Spans:
         return self._or_else(source, lambda: self._tables.unready_days(source, days), self._stored(source).unready)
+
+    def move(self, former: Node, node: Node) -> None:
+        raise NotImplementedError("A report writes nothing.")
 
     def delete_days(self, node: Node, days: Spans) -> None:
         raise NotImplementedError("A report writes nothing.")

@@ -22,7 +22,7 @@ def among(nodes: Iterable[Node]) -> list[Node]:
 
 def require(run: Run, state: ProjectState, nodes: Iterable[Node]) -> None:
     """Has those of the nodes restored first that are views, and were built but are gone."""
-    views = [node for node in among(nodes) if state.history(node).build]
+    views = [node for node in among(nodes) if state.history(node).build and node.id not in run.project.deferred]
     kinds = run.backend.tables.kinds(views)
     run.first_do(Step(Action.RESTORE, view.id) for view, kind in zip(views, kinds, strict=True) if kind is None)
 

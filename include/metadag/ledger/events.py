@@ -116,6 +116,18 @@ class WithheldFailure(Stored):
         return (self.test, self.definition, self.failed) == (accepted.test, accepted.definition, accepted.days)
 
 
+class OtherProject(Stored):
+    """What another project's ledger says of the days of a source."""
+
+    name: str
+    passed: Days
+    failed: Days
+    unproven: Days
+    """Those that are being written, or have yet to be tested."""
+    gone: Days
+    """Those that have expired there, or can no longer be built."""
+
+
 class Scan(Stored):
     """What one look at a watched source found. The counts and sums are by the label of each day."""
 
@@ -129,6 +141,7 @@ class Scan(Stored):
     """The number of rows whose load time is null or in the future."""
     compared_until: int | None = None
     """With `compare_days`, the start of that run's today."""
+    other: OtherProject | None = None
     window: Days = NO_DAYS
     """The days that this run has compared."""
     undated: int = 0
@@ -278,6 +291,14 @@ class Accepted(Event):
     revoked: list[Acceptance] = []
 
 
+class Renamed(Event):
+    """The model was renamed, and its tests with it."""
+
+    kind = "renamed"
+    tests: dict[str, tuple[str, str]]
+    """By its old id, the new id and definition of each."""
+
+
 class Adopted(Event):
     """The table was there before its record."""
 
@@ -352,6 +373,8 @@ class Described(Event):
     """The digest of the code that was seen to read the model's own table."""
     ordered_since: int = 0
     """The event from which on that has been known."""
+    ordered: bool = False
+    """Whether its meta says so."""
     reach: int = 0
     """The most seconds by which a batch has left rows before the end of its window, in an earlier day."""
     compiled: str = ""
@@ -360,6 +383,10 @@ class Described(Event):
     """Whether a batch has replaced rows that did not lie in its window."""
     has_rows: bool = False
     """Whether the last build of an unbatched table left any row."""
+    relation: str = ""
+    """Where its table is, if that has ever been another place than its key says."""
+    tests: dict[str, str] | None = None
+    """For other projects: the ids of its tests, each with the relation whose record has the verdict."""
     column_sets: dict[str, list[str]] = {}
     """By their digest, the columns that fingerprints have covered."""
     code_parts: dict[str, str] | None = None
@@ -390,7 +417,7 @@ KINDS: Mapping[str, type[Event]] = {
     for event in (
         *(Began, BuiltNode, Changed, Tested, Withheld, Reported, Accepted),
         *(Adopted, Lost, Linked, Loaded, Announced, Described),
-        *(Shrunk, Expired, Unavailable, Checked, Fingerprinted),
+        *(Shrunk, Expired, Unavailable, Checked, Fingerprinted, Renamed),
     )
 }
 _OBJECT = TypeAdapter(dict[str, Any])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from metadag.ledger import events
 from metadag.ledger.days import Day, DayRecords
@@ -43,6 +43,7 @@ class WholeFingerprint(NamedTuple):
 
 
 _DURATIONS_KEPT = 20
+T = TypeVar("T", Acceptance, WithheldFailure)
 
 
 @dataclass
@@ -163,6 +164,8 @@ class History:
                 ended = {(one.test, one.days) for one in (*event.added, *event.revoked)}
                 self.accepted = [*(one for one in self.accepted if (one.test, one.days) not in ended), *event.added]
                 self.accepted_by.append(stamp.run)
+            case events.Renamed():
+                self._rename(event.tests)
             case events.Adopted():
                 for start, end, rows in event.rows:
                     write = max(self.days.writes[self.days.position(start, end)], default=0)
@@ -230,6 +233,14 @@ class History:
         self.withheld = [one.but(days=one.days - days) for one in self.withheld if one.days - days]
         self.differing -= days
         self.shrunk = [one for one in self.shrunk if not Spans([one.day]) & days]
+
+    def _rename(self, tests: dict[str, tuple[str, str]]) -> None:
+        def renamed(one: T) -> T:
+            return one.but(test=tests[one.test][0], definition=tests[one.test][1]) if one.test in tests else one
+
+        for old, (new, definition) in tests.items():
+            self.verdicts[new] = self.verdicts.pop(old).but(definition=definition)
+        self.accepted, self.withheld = list(map(renamed, self.accepted)), list(map(renamed, self.withheld))
 
     def _shrunk(self, event: events.Shrunk) -> None:
         days = Spans(one.day for one in event.days)

@@ -121,7 +121,7 @@ class LocalRunner:
         project = self._session.project
         if step.action is Action.BATCH:
             return [Job(step, batch) for batch in self._plans.get(step.node, ())]
-        is_wanted = not self._request.conf.select or is_selected(project, step, self._selected)
+        is_wanted = not self._request.conf.has_selection or is_selected(project, step, self._selected)
         return [Job(step)] if is_wanted and has_work(project, step, self._graph.tests_apart) else []
 
     def _dispatch(self) -> None:

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from metadag.errors import MetadagError, WarehouseError
-from metadag.execution import closed_days
+from metadag.execution import closed_days, preflight
 from metadag.execution.backend import Backend, connect
 from metadag.execution.execute import execute
 from metadag.execution.run import Run, Written
@@ -107,7 +107,7 @@ def _interrupt(*_: object) -> None:
 def _do(run: Run, job: Job | None) -> Result:
     if job:
         return Result(execute(run, *job), written=run.written)
-    closed_days.check_run(run)
+    preflight.check(run)
     return Result([], left_out=closed_days.left_out(run))
 
 

@@ -37,14 +37,15 @@ def could_not_run(state: ProjectState, test: Assertion) -> bool:
 def applies(state: ProjectState, test: Assertion) -> bool:
     """Whether this run runs the test and waits on it.
 
-    Freshness is a fact about the present, so historical runs neither check nor heed it. A test of
-    paused models rests with them, since all of their readers wait anyway.
+    Freshness is a fact about the present, so historical runs and trials neither check nor heed it.
+    A test of paused models rests with them, since all of their readers wait anyway.
     """
     project = state.project
+    is_of_other_days = state.request.historical or state.request.conf.defer_to
     resting = [node.paused or (not node.incrementality and project.pause_of(node)) for node in project.subjects(test)]
     if resting and all(resting) and test.id not in project.named_tests:
         return False
-    return test.id not in state.request.ignored_tests and not (test.is_freshness and state.request.historical)
+    return test.id not in state.request.ignored_tests and not (test.is_freshness and is_of_other_days)
 
 
 def _holders(state: ProjectState, subject: Node) -> list[Node]:
@@ -240,6 +241,8 @@ def window(state: ProjectState, test: Assertion) -> Spans | None:
         days = ALL_DAYS
     elif last is None or subject.key not in last.cleared or _is_redefined(test, last):
         days |= ALL_DAYS - _as_adopted(state, subject)
+        # It may be a test that has failed under another name.
+        days |= Spans.union(old.failed for _, old in _left_behind(state, state.history(subject)))
     else:
         days |= _written_since(state, subject, last.cleared[subject.key])
     if state.request.conf.retest:

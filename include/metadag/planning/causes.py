@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Span, Spans
-from metadag.planning import assertions, closing, gate, planner, readiness, shrinking, withheld
+from metadag.planning import assertions, closing, gate, other_projects, planner, readiness, shrinking, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Assertion, Node, Role
 
@@ -22,7 +22,7 @@ class Cause:
     test: Assertion | None = None
     withheld: Spans = NO_DAYS
     """For a failure of rows that were not published, the days that are kept back for it."""
-    kind: Literal["shrunk", "unready", "paused"] | None = None
+    kind: Literal["shrunk", "unready", "paused", "other_project"] | None = None
     """Set where neither a test nor a run that has yet to come is the cause."""
 
 
@@ -71,6 +71,9 @@ def _other_kinds(state: ProjectState, node: Node, days: Spans, held: Spans, is_a
     for source in state.project.sources(node):
         if unready := readiness.unready(state, source) & (days if is_asked_about and source is node else read):
             yield Cause(source, unready, "missing", kind="unready")
+        for its in other_projects.holds(state, source, node).values() if held else ():
+            if its := its & _of_input(state, node, source, _read_by(node, held)):
+                yield Cause(source, its, "missing", kind="other_project")
 
 
 def is_closed(state: ProjectState, cause: Cause) -> bool:
@@ -87,6 +90,11 @@ def note(state: ProjectState, cause: Cause) -> str | None:
         return gate.describe_pause(node, node)
     if cause.kind == "unready":
         return readiness.describe(node)
+    if cause.kind == "other_project":
+        found = (
+            its for reader in state.project.readers(node) for its in other_projects.holds(state, node, reader).items()
+        )
+        return "; ".join(dict.fromkeys(text for text, days in found if days & cause.days))
     if cause.kind == "shrunk":
         return shrinking.describe(
             state, node, [one for one in shrinking.standing(state, node) if Spans([one.day]) & cause.days]

@@ -19,6 +19,8 @@ class Change:
     """How many there are, by the start of each day. None if they were not counted."""
     reads_itself: bool | None = None
     """Whether its SQL reads the model's own table. None if it creates the table, and so cannot."""
+    ignored_columns: tuple[str, ...] = ()
+    """Those of its SQL that the table lacks, and that dbt leaves out."""
     is_unaccounted: bool = False
     """It has replaced rows that were not looked for. It has to be undone, and made again with `Search.everywhere`."""
 

@@ -87,6 +87,8 @@ def reading_lost_days(state: ProjectState, node: Node) -> Iterator[tuple[str, Sp
         if source.keep_days:
             cause = f"{source.name} keeps only its newest {source.keep_days} days"
             found.append((source, cause, before(state.days_ago(node, source.keep_days))))
+        if source.key_in_other_ledger and (last := state.history(source).look) and last.other:
+            found.append((source, f"{source.name} no longer has the days that it reads", last.other.gone))
     for origin in state.batched_origins(node):
         theirs = state.history(origin)
         found.append((origin, f"the days of {origin.name} that it reads have expired", theirs.expired))

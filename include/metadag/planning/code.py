@@ -1,6 +1,6 @@
 """Which days were built with other code than the project has now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from metadag.caching import digest
@@ -58,9 +58,14 @@ def _as_last_built(state: ProjectState, node: Node) -> Parts:
     return of_build(state, node) if is_known else {f"old {node.key}": node.name}
 
 
-def record(state: ProjectState, node: Node) -> Iterator[Event]:
-    """Notes the code with which a batched model's days are about to be built, where that is new."""
-    traits, parts = state.history(node).traits, of_build(state, node)
+def without_columns(state: ProjectState, node: Node, columns: Iterable[str]) -> Parts:
+    """`of_build`, for days whose table has not taken some columns of their SQL. They stay flagged."""
+    return of_build(state, node) | {f"without {name}": f"the column {name}, which the table lacks" for name in columns}
+
+
+def record(state: ProjectState, node: Node, lacking: Iterable[str] = ()) -> Iterator[Event]:
+    """Notes the code with which a batched model's days are built, where that is new."""
+    traits, parts = state.history(node).traits, without_columns(state, node, lacking)
     if (its := version(parts)) not in traits.code_versions:
         yield Described(code_versions=dict([*traits.code_versions.items(), (its, parts)][-_VERSIONS_KEPT:]))
     if node.code not in traits.same_code and state.days(node, lambda day: not day.full_code and not day.adopted):
@@ -91,3 +96,25 @@ def _describe(old: Parts | None, now: Parts) -> str:
     names = sorted({name for part, name in (old | now).items() if (part in old) != (part in now)})
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return f"changed since it was built: {', '.join(names[:_MOST_NAMES])}{more}"
+
+
+def not_deployed(state: ProjectState, nodes: Iterable[Node]) -> frozenset[str]:
+    """Those of the nodes, given parents first, whose last build had other code, or that have had no build."""
+    project, found = state.project, set[str]()
+    for node in nodes:
+        above = (parent for parent in project.parents(node) if parent.role is not Role.BATCHED)
+        if (node.is_built and _has_other_code(state, node)) or any(parent.id in found for parent in above):
+            found.add(node.id)
+    return frozenset(found)
+
+
+def _has_other_code(state: ProjectState, node: Node) -> bool:
+    history = state.history(node)
+    if node.role is not Role.BATCHED:
+        now = _compiled(state.project, node) if node.role is Role.VIEW else current(state.project, node)
+        if (parts := history.traits.code_parts) is not None:
+            return parts.keys() != now.keys()
+        return not history.build or history.build.code != node.code
+    # Older days may keep older code for good.
+    newest = history.days.built_after(max(history.days.seqs, default=1) - 1)
+    return not newest or any(days & newest for days in changed(state, node).values())

@@ -93,8 +93,15 @@ def description(node: Node, history: History, **found: object) -> Iterator[Event
     """Records what the node is built as, where the record differs."""
     traits: dict[str, object] = {"package": node.package, **found}
     if meta := node.incrementality:
-        traits |= {"grain": meta.grain, "timezone": meta.timezone, "date_column": meta.date_column}
+        traits |= {
+            "grain": meta.grain,
+            "timezone": meta.timezone,
+            "date_column": meta.date_column,
+            "ordered": meta.ordered,
+        }
         traits |= {"reads_itself": node.code} if node.reads_itself else {}
+    if meta and (history.traits.relation or node.key != (node.own_key or node.key)):
+        traits["relation"] = node.own_key
     if new := {key: value for key, value in traits.items() if getattr(history.traits, key) != value}:
         yield Described().but(**new)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from metadag.periods import ALL_DAYS, NO_DAYS, Spans
-from metadag.planning import assertions, by_day, closing, readiness, withheld
+from metadag.planning import assertions, by_day, closing, other_projects, readiness, withheld
 from metadag.planning.state import ProjectState, onwards
 from metadag.planning.steps import Action, Step
 from metadag.project.nodes import Assertion, Node, Role
@@ -175,6 +175,10 @@ def _waits(state: ProjectState, node: Node) -> Iterator[Hold]:
         if source.ready_when and (days := readiness.not_copied(state, source, node) & node.batching.range):
             cause = f"a table between it and {source.name} has not been built since those days were found ready"
             yield Hold(state.readers_of(node, days), "unbuilt", cause)
+    for source in () if node.is_live else project.sources(node):
+        for cause, days in other_projects.holds(state, source, node).items():
+            days &= state.due(node) if node.incrementality and state.reads_all_of(node, source) else ALL_DAYS
+            yield Hold(state.readers_of(node, days, source), "unbuilt", cause)
     for origin in state.batched_origins(node):
         for how, days in _unready(state, node, origin):
             days &= state.due(origin) if node.incrementality and state.reads_all_of(node, origin) else ALL_DAYS

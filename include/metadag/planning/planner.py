@@ -7,11 +7,11 @@ from itertools import islice
 from metadag.errors import InputError
 from metadag.ledger.events import BuiltBatch
 from metadag.ledger.history import History
-from metadag.periods import MAX_TIME, NO_DAYS, Calendar, Span, Spans
+from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Calendar, Span, Spans
 from metadag.planning import assertions, closing, code, shrinking, withheld
 from metadag.planning.gate import Hold, holds
 from metadag.planning.request import Request
-from metadag.planning.state import ProjectState, onwards
+from metadag.planning.state import ProjectState, before, onwards
 from metadag.project.nodes import Node, Role
 
 MOST_BATCHES = 10_000
@@ -103,10 +103,13 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
     request, meta = state.request, node.batching
     calendar, due = meta.calendar, state.due(node)
     scope = request.scope(calendar)
-    changed = Spans.union(code.changed(state, node).values()) & scope if request.conf.changed else NO_DAYS
+    changed = Spans.union(code.changed(state, node).values()) & scope if request.conf.builds_changed_days else NO_DAYS
     yield "differs", state.history(node).differing & (scope if request.routine or request.conf.verify else NO_DAYS)
     if not request.routine:
         yield "requested", NO_DAYS if request.conf.retest else request.named_days(calendar)
+        if state.project.tried and not request.conf.retest:
+            unready = state.missing(node) | state.stale(node) | Spans.union(code.changed(state, node).values())
+            yield "missing", _needed_for_trial(state, node) & unready
         yield "changed", changed
         stale = state.stale(node) & state.readers_of(node, scope) if request.conf.verify else NO_DAYS
         yield "stale", stale | (NO_DAYS if request.backfill else state.stale(node, by_run=request.run))
@@ -129,6 +132,22 @@ def _needs(state: ProjectState, node: Node) -> Iterator[tuple[str, Spans]]:
     since = calendar.add_days(calendar.floor(request.now(calendar)), -meta.retry_empty_days)
     recent = state.days(node, lambda day: day.came_out_empty) & Spans.between(calendar.ceil(since), MAX_TIME)
     yield "empty", recent | _empty_at_the_end(state.history(node))
+
+
+def _needed_for_trial(state: ProjectState, node: Node) -> Spans:
+    """With `defer_to` and dates: those, and all days that the selected models below need in order to build them."""
+    project, needed = state.project, dict[Node, Spans]()
+    for other in reversed(project.in_order(project.below([node.id]) & project.tried)):
+        if meta := other.incrementality:
+            days = state.request.named_days(meta.calendar)
+            for reader in (reader for reader in project.batched_readers(other) if needed.get(reader)):
+                its = reader.batching
+                read = its.calendar.widen(needed[reader], its.days_before, its.days_after)
+                days |= ALL_DAYS if state.reads_all_of(reader, other) else meta.calendar.widen(read)
+            days &= state.due(other)
+            is_ordered = meta.ordered or (meta.may_be_ordered and other.reads_itself)
+            needed[other] = meta.range & before(days.end) if days and is_ordered else days
+    return needed.get(node, NO_DAYS)
 
 
 def _empty_at_the_end(history: History) -> Spans:

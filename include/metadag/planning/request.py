@@ -24,6 +24,7 @@ _OTHER_WORDS = {
     "ds": "date",
     "days": "days_max",
     "models": "select",
+    "defer": "defer_to",
 }
 
 
@@ -88,6 +89,10 @@ class Conf(Dates):
     """Days in one batch, instead of each model's days_max."""
     select: Annotated[str, BeforeValidator(_selectors)] | None = None
     """dbt selectors: only these nodes run."""
+    exclude: Annotated[str, BeforeValidator(_selectors)] | None = None
+    """dbt selectors: these nodes do not run."""
+    defer_to: str | None = None
+    """Another target of the profile. Nodes outside the selection, and their ledger, are read from there."""
     as_of: Date | None = None
     """Run as if this were today (YYYY-MM-DD). Never in the future."""
     full_refresh: Switch = False
@@ -104,6 +109,16 @@ class Conf(Dates):
     """Build nothing, and test the given days, or all of history."""
     accept: Annotated[Accept | None, BeforeValidator(_unless_empty)] = None
     """First accept failed tests: {"model": ..., "reason": ...}, and if wanted date, start_date, end_date and test."""
+
+    @property
+    def has_selection(self) -> bool:
+        """Whether it may leave nodes out."""
+        return bool(self.select or self.exclude or self.defer_to)
+
+    @property
+    def builds_changed_days(self) -> bool:
+        """With `defer_to`, `changed` chooses nodes instead."""
+        return self.changed and not self.defer_to
 
 
 def read_conf(typed: Mapping[str, Any], declared: Iterable[str] = (), backfill: bool = False) -> Conf:
@@ -158,6 +173,8 @@ def _conflicts(conf: Conf, backfill: bool) -> Iterable[str]:
         yield f"retest writes no rows, so it cannot go with {other}. Keep one or the other."
     if conf.full_refresh and (conf.verify or conf.changed):
         yield "full_refresh builds every day, so it cannot go with verify or changed. Keep one or the other."
+    if conf.defer_to and not (conf.select or conf.exclude or conf.changed):
+        yield "defer_to needs a selection, or there is nothing left to read from that target. Add select or changed."
     if conf.expire and (conf.has_dates or backfill):
         yield "Only a routine run deletes old days, so expire cannot go with dates or a backfill. Leave those out."
     if backfill and (conf.has_dates or conf.as_of or conf.full_refresh):
@@ -197,7 +214,7 @@ class Request:
     @property
     def dates_only_narrow(self) -> bool:
         """Whether its dates only say where to look for days that differ or have changed code."""
-        return self.conf.verify or self.conf.changed
+        return self.conf.verify or self.conf.builds_changed_days
 
     def scope(self, calendar: Calendar) -> Spans:
         """Where to look for those."""

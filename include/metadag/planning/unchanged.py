@@ -29,7 +29,8 @@ def inputs(state: ProjectState, node: Node) -> str:
     if not can_be_known(state.project, node):
         return ""
     read = state.project.inputs(node)
-    tables = [state.history(other).whole for other in read if other.role is Role.STORED]
+    histories = [state.history(other) for other in read if other.role is Role.STORED]
+    tables = [its.whole if its.whole and its.whole.build == its.last_write else None for its in histories]
     if not all(tables) or any(other.is_origin and state.history(other).outside for other in read):
         return ""
     # A view's own parts leave out the views that it reads.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 
@@ -23,8 +24,13 @@ class Project:
         unit_tests: Iterable[UnitTest] = (),
         problems: Iterable[Problem] = (),
         former_name: str = "",
+        deferred: frozenset[str] = frozenset(),
     ) -> None:
         """`former_name` is that of a project whose relations this one takes over."""
+        self.deferred = deferred
+        """The nodes that are read from another target, where nothing may be written."""
+        self.tried: frozenset[str] = frozenset()
+        """The nodes that are built on those."""
         by_id = {node.id: node for node in nodes}
         order = TopologicalSorter({id: by_id[id].parents for id in sorted(by_id)}).static_order()
         self.name, self.former_name = name, former_name
@@ -66,6 +72,26 @@ class Project:
         }
         self._place_gates()
         self._place_tests_aside()
+
+    def deferring(self, other: "Project", tried: frozenset[str], ids: Iterable[str]) -> "Project":
+        """This project, with these nodes and their tests as another target has them."""
+        deferred = frozenset(id for id in ids if id in self.nodes and self.nodes[id].role is not Role.EPHEMERAL)
+        nodes = [
+            replace(other.nodes[id], parents=own.parents, paused="") if id in deferred else own
+            for id, own in self.nodes.items()
+        ]
+        tests = [other.tests.get(id, own) if deferred >= {*own.parents} else own for id, own in self.tests.items()]
+        project = Project(self.name, nodes, tests, self.unit_tests, (), self.former_name, deferred)
+        project.problems, project.with_cosmos_arguments, project.tried = (
+            self.problems,
+            self.with_cosmos_arguments,
+            tried,
+        )
+        return project
+
+    def below(self, ids: Iterable[str]) -> set[str]:
+        """The ids of these nodes, and of all their descendants."""
+        return _reach(ids, lambda id: (child.id for child in self.children(self.nodes[id])))
 
     def in_order(self, ids: Iterable[str]) -> list[Node]:
         """The nodes with these ids, each once, parents first."""
@@ -273,7 +299,10 @@ class Project:
         if len(parents) > 1:
             above = [id for parent in parents for id in self.nodes[parent].parents]
             parents -= _reach(above, lambda id: self.nodes[id].parents)
-        return sorted(self.in_order(parents), key=lambda n: (n.id != test.attached, not n.testing.before_publish))
+        return sorted(
+            self.in_order(parents),
+            key=lambda n: (n.id in self.deferred, n.id != test.attached, not n.testing.before_publish),
+        )
 
     def _place_gates(self) -> None:
         """A test of one subject cannot make a cycle. Any other gate is placed only where it makes none."""

@@ -15,6 +15,7 @@ from metadag.project.meta import (
     Block,
     Freshness,
     Incrementality,
+    SourceDays,
     Testing,
     read_block,
     read_source_days,
@@ -22,7 +23,7 @@ from metadag.project.meta import (
 )
 from metadag.project.nodes import Assertion, Kind, Node, Relation, Role, UnitTest
 from metadag.project.problems import Level, Problem, Report
-from metadag.project.strategy import check_repeatable, read_strategy
+from metadag.project.strategy import check_repeatable, column_names, read_strategy
 from metadag.user_input import is_blank, is_on, near_miss, read_word
 
 Raw = Mapping[str, Any]
@@ -100,6 +101,7 @@ def read_project(
         report = _reporter(raws[node.id], project.problems)
         rules.check_in_graph(node, project, manifest, everything, report)
         day_rules.check_in_graph(node, project, report)
+    project.problems += rules.shared_records(project)
     for id, raw in everything.items():
         if _has_cosmos_arguments(raw):
             project.with_cosmos_arguments |= {id} if id in raws else set(_parents(raw, raws))
@@ -187,6 +189,7 @@ def _read_node(
         rules.check_names(relation, adapter, report)
     batched_code = code if incrementality else None
     block = incrementality or source_days
+    key_given = meta.get("unique_key") or config.get("unique_key")
     roles = {"view": Role.VIEW, "ephemeral": Role.EPHEMERAL}
     return Node(
         id=raw["unique_id"],
@@ -199,7 +202,9 @@ def _read_node(
         else roles.get(materialized, Role.STORED),
         file=_file(raw),
         parents=_parents(raw, raws),
-        key=(key := _ledger_key(raw, relation, home_database)),
+        key=_ledger_key(raw, _as_recorded(relation, incrementality, home_database), home_database),
+        own_key=(key := _ledger_key(raw, relation, home_database)),
+        key_in_other_ledger=_key_in_other_ledger(relation, source_days, home_database),
         relation=relation,
         # dbt does not hash a seed of more than a megabyte.
         code=code.digest() if code and raw.get("checksum", {}).get("name") != "path" else "",
@@ -213,6 +218,8 @@ def _read_node(
         testing=testing,
         date_column=block.date_column if block else "date",
         wait_for_tests=_read_waits(meta.get("wait_for_tests"), report),
+        unique_key=column_names(key_given if isinstance(key_given, str | list) else None),
+        sql_header=config.get("sql_header") or "",
         microbatch=microbatch,
         strategy=strategy,
         reads_itself=bool(batched_code and batched_code.reads_this()),
@@ -312,6 +319,24 @@ def _read_relation(raw: Raw) -> Relation | None:
         return None
     identifier = raw.get("alias") or raw["identifier"]
     return Relation(raw.get("database"), raw["schema"], identifier, raw["relation_name"])
+
+
+def _as_recorded(
+    relation: Relation | None, block: Incrementality | SourceDays | None, home: str | None
+) -> Relation | None:
+    """The relation that `recorded_as` names. What that leaves out is as in the node's own."""
+    if not (relation and block and block.recorded_as):
+        return relation
+    parts = block.recorded_as.split(".")
+    database, schema, identifier = [*[relation.database or "", relation.schema][: 3 - len(parts)], *parts]
+    return Relation(database or home, schema, identifier, "")
+
+
+def _key_in_other_ledger(relation: Relation | None, block: SourceDays | None, home: str | None) -> str:
+    if not (block and block.ledger and (relation := _as_recorded(relation, block, home))):
+        return ""
+    its_database = block.ledger.split(".")[0] if block.ledger.count(".") == 2 else home
+    return _ledger_key({"resource_type": "model"}, relation, its_database)
 
 
 def _ledger_key(raw: Raw, relation: Relation | None, home_database: str | None) -> str:

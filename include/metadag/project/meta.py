@@ -45,6 +45,12 @@ def _column(name: str) -> str:
     return name
 
 
+def _table(name: str) -> str:
+    if not re.fullmatch(r"[^.]+(\.[^.]+){0,2}", bare := re.sub('["`]', "", name)):
+        raise ValueError(f"{name!r} is not a table's name. Write table, schema.table or database.schema.table")
+    return bare
+
+
 def _listed(typed: object) -> object:
     return [name for name in typed.split(",") if name.strip()] if isinstance(typed, str) else typed
 
@@ -68,6 +74,7 @@ SomeDays = Annotated[int, Field(ge=1, le=MOST_DAYS), BeforeValidator(read_count)
 Date = Annotated[Moment, PlainValidator(read_moment), WithJsonSchema({"type": "string", "examples": ["2024-01-31"]})]
 Zone = Annotated[str, BeforeValidator(read_zone)]
 Column = Annotated[str, AfterValidator(_column)]
+Table = Annotated[str, AfterValidator(_table)]
 Columns = Annotated[list[Column], BeforeValidator(_listed)]
 Unit = Annotated[Grain, BeforeValidator(read_word)]
 Switch = Annotated[bool, BeforeValidator(read_word)]
@@ -125,6 +132,8 @@ class Incrementality(Block):
     """A day that has not passed this long after it became due is late, and fails a routine run."""
     batches_per_run: SomeDays | None = None
     """Most batches that one routine run builds."""
+    recorded_as: Table | None = None
+    """After a rename or move: the table or schema.table that the model had first. It keeps that record."""
     fingerprint: Switch = True
     """Whether a day that comes out the same stops there. If false, every build counts as a change."""
     volatile_columns: Columns = []
@@ -181,10 +190,20 @@ class SourceDays(Block):
     """Each run compares this many days before today, and all later ones, with their fingerprints."""
     volatile_columns: Columns = []
     """Columns that those fingerprints leave out."""
+    ledger: Table | None = None
+    """The ledger of the project that builds it, as schema.table. Only days that have passed there are read."""
+    recorded_as: Table | None = None
+    """The `recorded_as` that its model has in that project, if any."""
     ready_when: Annotated[str, AfterValidator(_aggregate)] | None = None
     """An aggregate condition that a day's rows must meet before it is built, such as count(*) >= 20."""
     keep_days: SomeDays | None = None
     """The source holds only this many whole days before today, so older days are closed."""
+
+    @model_validator(mode="after")
+    def _one_watch(self) -> "SourceDays":
+        if self.ledger and (self.loaded_at_column or self.compare_days):
+            raise ValueError("ledger tells of every write, so loaded_at_column and compare_days cannot go with it")
+        return self
 
 
 class Freshness(Block):
@@ -234,8 +253,8 @@ def read_source_days(typed: Mapping[str, Any], report: Report) -> SourceDays | N
     """A source's `incrementality`, which has to ask for something."""
     block = read_block(SourceDays, "meta.incrementality", typed, report)
     is_misspelt = report_near_misses(SourceDays, "", typed, lambda *_: None) - {"date_column"}
-    if block and not (block.model_fields_set - {"date_column", "volatile_columns"} or is_misspelt):
-        _report_missing("meta.incrementality.loaded_at_column, compare_days, ready_when or keep_days", report)
+    if block and not (block.model_fields_set - {"date_column", "volatile_columns", "recorded_as"} or is_misspelt):
+        _report_missing("meta.incrementality.loaded_at_column, compare_days, ledger, ready_when or keep_days", report)
     return block
 
 

@@ -47,6 +47,10 @@ class Node:
     parents: tuple[str, ...] = ()
     key: str = ""
     """Its name in the ledger."""
+    own_key: str = ""
+    """What that would be without `recorded_as`."""
+    key_in_other_ledger: str = ""
+    """For a source that another project builds, its name in that project's ledger."""
     relation: Relation | None = None
     code: str = ""
     """A digest of its SQL and of the project's macros that it calls. Empty if unknown."""
@@ -64,6 +68,9 @@ class Node:
     testing: Testing = field(default_factory=Testing)
     date_column: str = "date"
     wait_for_tests: Literal["all"] | tuple[str, ...] = "all"
+    unique_key: tuple[str, ...] = ()
+    """The columns that tell its rows apart, by its meta or its config."""
+    sql_header: str = ""
     microbatch: bool = False
     strategy: Strategy = field(default_factory=Strategy)
     reads_itself: bool = False
@@ -113,7 +120,11 @@ class Node:
     @property
     def is_watched(self) -> bool:
         """Whether it is a source whose new or changed rows make their days stale."""
-        return bool(self.source_days and self.source_days.loaded_at_column) or self.is_compared
+        return (
+            bool(self.source_days and self.source_days.loaded_at_column)
+            or self.is_compared
+            or bool(self.key_in_other_ledger)
+        )
 
     @property
     def is_compared(self) -> bool:

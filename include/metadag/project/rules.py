@@ -138,6 +138,18 @@ def _is_deprecated(raw: Raw) -> bool:
     return is_on(meta_of(raw).get("deprecated"))
 
 
+def shared_records(project: Project) -> Iterator[Problem]:
+    """An error for each model whose `recorded_as` names what another node is, or is recorded as."""
+    owners = {node.own_key: node for node in project.nodes.values() if node.key == node.own_key}
+    for node in (node for node in project.nodes.values() if node.key != node.own_key):
+        if (other := owners.setdefault(node.key, node)) is not node:
+            message = (
+                f"meta.incrementality.recorded_as is {node.key}, which is the record of {other.name}. If {other.name} "
+                "is new, give it a recorded_as that nothing else has."
+            )
+            yield Problem("error", "recorded-as", node.name, node.file, message)
+
+
 def revisit_date(raw: Raw) -> date | None:
     """The date in `meta.revisit_after`, or None. A value that is no date is the project's own use of the key."""
     try:

@@ -78,7 +78,7 @@ def meta_schema() -> dict[str, Any]:
         definition["properties"] = {key: _as_typed(key, rule) for key, rule in definition["properties"].items()}
     # A microbatch model takes it from dbt's `begin`, which may stand in another file.
     del definitions["Incrementality"]["required"]
-    asked = [key for key in SourceDays.model_fields if key not in ("date_column", "volatile_columns")]
+    asked = [key for key in SourceDays.model_fields if key not in ("date_column", "volatile_columns", "recorded_as")]
     definitions["SourceDays"]["anyOf"] = [{"required": [key]} for key in asked]
     table = _holder("SourceMeta")
     source = {"properties": {**table["properties"], "tables": {"items": table}}}

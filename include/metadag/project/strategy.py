@@ -52,15 +52,17 @@ def read_strategy(config: Raw, adapter: str | None) -> Strategy:
     if name in (None, "default"):
         name = dialect.default_strategy(bool(config.get("unique_key")))
     merges = name == "merge" or (name == "microbatch" and dialect.merges_microbatches)
-    keys = _names(config.get("unique_key")) if merges or name == "delete+insert" else ()
-    updated, spared = (_names(config.get(f"merge_{how}_columns")) if merges else () for how in ("update", "exclude"))
+    keys = column_names(config.get("unique_key")) if merges or name == "delete+insert" else ()
+    updated, spared = (
+        column_names(config.get(f"merge_{how}_columns")) if merges else () for how in ("update", "exclude")
+    )
     # A column that a merge leaves alone keeps the value of whichever batch came first.
     in_date_order = config.get("concurrent_batches") is False or bool(updated or spared)
     return Strategy(str(name), keys, merges, updated, spared, in_date_order)
 
 
-def _names(typed: Any) -> tuple[str, ...]:
-    """delete+insert also takes several columns in one string."""
+def column_names(typed: Any) -> tuple[str, ...]:
+    """The columns of a list. delete+insert also takes several in one string."""
     if isinstance(typed, str):
         typed = [typed] if "(" in typed else re.findall(r'(?:"[^"]*"|[^,])+', typed)
     return tuple(str(name).strip() for name in typed or ())

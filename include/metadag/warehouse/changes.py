@@ -46,7 +46,9 @@ class Changes:
             if self._is_new and not self._session.dialect.has_transactions:
                 self._query(f"delete from {self._incoming}")
             raise
-        return Change(days, self._filled, self._rows, None if self._is_new else self._reads_itself())
+        return Change(
+            days, self._filled, self._rows, None if self._is_new else self._reads_itself(), self._ignored_columns()
+        )
 
     def confirm(self) -> Change:
         """Once the strategy has written: whether it has replaced just the rows that `find` took it to."""
@@ -160,6 +162,13 @@ class Changes:
             f"select {row}, -1 as side from {self._replaced()} and {column.within(REAL_DAYS)}) as both_sides "
             f"group by bucket, {names} having sum(side) <> 0",
         )
+
+    def _ignored_columns(self) -> tuple[str, ...]:
+        if self._is_new or not self._write["ignores_new_columns"]:
+            return ()
+        taken = {name.strip('"`').lower() for name in self._write["columns"]}
+        given = self._session.dbt.column_names(f"select * from {self._incoming} where 1 = 0")
+        return tuple(name for name in given if name.lower() not in taken)
 
     def _reads_itself(self) -> bool:
         table = self._node.table

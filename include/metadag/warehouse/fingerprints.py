@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from metadag.caching import digest
+from metadag.dialects.base import quoted
 from metadag.errors import WarehouseError
 from metadag.periods import Span, Spans
 from metadag.planning.contents import Contents
@@ -53,8 +54,8 @@ def of_all_rows(session: Session, node: Node, names: Sequence[str]) -> int:
 
 def _summed(session: Session, node: Node, names: Sequence[str], first: str, rest: str) -> tuple[list[list[Any]], bool]:
     """The rows of a query that counts and sums, and whether the sums are real."""
-    dialect, quoted = session.dialect, ['"{}"'.format(name.replace('"', '""')) for name in names]
-    if names and (row_hash := dialect.row_hash(quoted)):
+    dialect = session.dialect
+    if names and (row_hash := dialect.row_hash([quoted(name) for name in names])):
         try:
             sql = f"{dialect.before_hashing}select {first}count(*), sum({row_hash}) from {node.table.sql} {rest}"
             return session.query(sql), True

@@ -18,6 +18,7 @@ from metadag.ledger.checkpoints import (
 )
 from metadag.ledger.events import Announced, Event, Loaded, Stamp, Tested, read_event, write_event
 from metadag.ledger.history import History
+from metadag.project.nodes import Relation
 from metadag.warehouse.locks import SCHEMAS, locked
 from metadag.warehouse.session import Session
 
@@ -32,9 +33,10 @@ Row = list[Any]
 class Ledger:
     """Reads each relation from its newest checkpoint on, so the cost does not grow with the table."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, relation: Relation | None = None) -> None:
+        """By default the session's own."""
         self._session = session
-        self._relation = session.ledger_relation
+        self._relation = relation or session.ledger_relation
         self._table = self._relation.sql
         self._placeholder = session.dbt.placeholder()
         self._histories: dict[str, History] = {}
@@ -60,6 +62,11 @@ class Ledger:
             self._load(wanted[offset : offset + _KEYS_PER_QUERY])
         self._current.update(wanted)
         return {key: self._histories[key] for key in keys}
+
+    def batched_keys(self) -> set[str]:
+        """Those of all relations that may have recorded days. It reads the whole table."""
+        sql = f"select distinct relation from {self._table} where event in ('built', 'adopted')"
+        return set() if self._is_missing() else {key for (key,) in self._session.query(sql)}
 
     def append(self, key: str, events: list[Event], stamp: Stamp) -> None:
         """All of the events or none."""

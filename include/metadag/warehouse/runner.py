@@ -1,7 +1,7 @@
 """Having dbt build and test nodes."""
 
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -127,6 +127,12 @@ class Runner:
         if result["status"] != "success":
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
         return digest(result["sql"])
+
+    def compile(self, node: Node, window: Span | None, inlined: Iterable[Node]) -> str:
+        """The model's SQL, with that of some models above it in place of their relations. No hook runs."""
+        vars = window_vars(node.batching.calendar, window) if window else {}
+        configs = {other.id: {"inline": True} for other in inlined}
+        return self._invoke(["compile"], [node.id], vars, configs, node.parses_window)[node.id]["sql"]
 
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]:
         if not self._session.settings.runs_unit_tests:

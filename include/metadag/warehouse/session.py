@@ -7,11 +7,11 @@ import pickle
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -50,6 +50,7 @@ class Settings:
     """The interpreter of dbt's own venv."""
     partial_parse: bool = True
     install_packages: bool = True
+    defer_to: str | None = None
     run: str = field(default_factory=lambda: str(uuid.uuid4()))
     """Where partial parsing is off, a parse serves only the run that made it."""
 
@@ -64,6 +65,23 @@ class Settings:
         return "unit_test" not in without and (not only or bool({"unit_test", "all", "default"} & set(only)))
 
 
+class OtherTarget(NamedTuple):
+    """The project as the target of `defer_to` has it."""
+
+    name: str
+    database: str | None
+    project: Project
+    ledger: Relation
+
+
+def _other_target(settings: Settings) -> OtherTarget | None:
+    """It is only parsed. Its tables and its ledger are read with the login of the session's own target."""
+    if not settings.defer_to:
+        return None
+    with open_session(replace(settings, target=settings.defer_to, defer_to=None)) as other:
+        return OtherTarget(other.target["target"], other.target["database"], other.project, other.ledger_relation)
+
+
 @contextmanager
 def open_session(settings: Settings) -> Iterator["Session"]:
     """Starts dbt and parses the project, without connecting. Raises InputError if dbt cannot load it."""
@@ -73,9 +91,11 @@ def open_session(settings: Settings) -> Iterator["Session"]:
         raise InputError("DBT_DEFER would have dbt read another schema's tables, past the gate. Unset it.")
     unsafe = {f"DBT_{prefix}{name}" for prefix in ("", "ENGINE_") for name in _UNSAFE_VARIABLES}
     env = {name: value for name, value in settings.env.items() if name not in unsafe}
+    other_target = _other_target(settings)
     with ExitStack() as stack:
         file_lock = stack.enter_context(ExitStack())
         session = Session(settings, stack.enter_context(DbtProcess.start(settings.python, settings.project_dir, env)))
+        session.other_target = other_target
         if session.dialect.is_embedded:
             file = (settings.project_dir / session.target["file"]).resolve()
             # A task that does another's step opens the file a second time, in the same process.
@@ -93,6 +113,7 @@ class Session:
 
     def __init__(self, settings: Settings, process: DbtProcess) -> None:
         self.settings, self.process, self.dbt = settings, process, process.api
+        self.other_target: OtherTarget | None = None
         self._kinds: dict[Relation, str | None] = {}
         self.column_types: dict[str, str] = {}
         """By the query that found each. They hold until `forget`."""
@@ -108,7 +129,7 @@ class Session:
                 only_for = None if settings.partial_parse and is_on(asked) else settings.run
                 self._digest = self.dbt.load_parse(str(self._cache), only_for)
                 self.ledger_relation = self._locate_ledger()
-                self.project = self._load_project()
+                self.project = self.own_project = self._load_project()
         self.adapter = self.target["adapter"]
         self.dialect = dialect_of(self.adapter)
         self.dialect.has_transactions &= not self.target["autocommit"]
@@ -157,7 +178,11 @@ class Session:
         parts = str(name).strip().split(".")
         if len(parts) > 3 or not all(part.replace("-", "_").isidentifier() for part in parts):
             raise InputError(f"The var metadag_ledger is {name!r}. Write table, schema.table or database.schema.table.")
-        *place, identifier = parts
+        return self.locate(str(name).strip())
+
+    def locate(self, name: str) -> Relation:
+        """A table, schema.table or database.schema.table. What it leaves out is the target's."""
+        *place, identifier = name.split(".")
         database, schema = place[0] if place[1:] else self.target["database"], (place or [self.target["schema"]])[-1]
         return Relation(database, schema, identifier, self.dbt.quote(database, schema, identifier))
 
@@ -186,6 +211,13 @@ class Session:
         """Where to keep something that holds for as long as this parse does."""
         (self._cache / "derived").mkdir(exist_ok=True)
         return self._cache / "derived" / digest(self._digest, identity)
+
+    def defer(self, tried: frozenset[str], ids: Iterable[str]) -> None:
+        """Has these nodes read from the other target, by `project` and by dbt's `ref` and `source`."""
+        assert self.other_target
+        self.project = self.own_project.deferring(self.other_target.project, tried, ids)
+        tables = {id: self.project.nodes[id].table for id in self.project.deferred}
+        self.dbt.relocate({id: [table.database, table.schema, table.identifier] for id, table in tables.items()})
 
     def select(self, selectors: str) -> set[str]:
         """The ids that dbt's selectors name, without the tests that dbt would add to them."""

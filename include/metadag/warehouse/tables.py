@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from metadag.planning.contents import Contents
 from metadag.project.nodes import Node
 from metadag.warehouse import fingerprints
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
+from metadag.warehouse.locks import SCHEMAS, locked
 from metadag.warehouse.session import Session
 
 # Rows may be committed this long after the time in their loaded_at column and still be noticed.
@@ -95,6 +97,20 @@ class Tables:
             return bool(self._session.query(f"select 1 from {node.table.sql} where {within} limit 1"))
         except WarehouseError as error:
             raise WarehouseError(f"Cannot read {node.name} ({node.table.sql}). {error}") from None
+
+    def at(self, node: Node, place: str) -> Node:
+        """The node, with the table that a key of the ledger names."""
+        parts = place.split(".")
+        return replace(
+            node, relation=self._session.locate(".".join([str(self._session.ledger_relation.database), *parts][-3:]))
+        )
+
+    def move(self, former: Node, node: Node) -> None:
+        """Gives the table of the one the name of the other."""
+        with locked(self._session, [SCHEMAS]):
+            self._session.dbt.create_schema(node.table.database, node.table.schema)
+        self._session.query(self._session.dialect.move_table(former.table, node.table))
+        self.forget()
 
     def delete_days(self, node: Node, days: Spans) -> None:
         """Deletes the rows of these days, in one statement."""

@@ -11,7 +11,7 @@ const CAUSE_WORDS = {
   blocked: "has a record that cannot be used",
 };
 
-const KIND_WORDS = { shrunk: "has shrunk", unready: "is not ready", paused: "is paused" };
+const KIND_WORDS = { shrunk: "has shrunk", unready: "is not ready", paused: "is paused", other_project: "has not passed in its own project" };
 // What stands for the test's name where such a day is accepted.
 const ACCEPTED_AS = { shrunk: "max_shrink", unready: "ready_when" };
 
@@ -20,7 +20,7 @@ const touches = (some, others) => !some || !others || some.some(([a, b]) => othe
 const isAlike = (a, b) => a.id === b.id && a.state === b.state && a.kind === b.kind && a.test?.id === b.test?.id && !a.days === !b.days;
 const rowOf = (cause) => everyModel.find((model) => model.id === cause.id);
 // Two task groups of one DAG do not know of each other, but the page has the rows of both.
-const isElsewhere = (cause) => cause.elsewhere && cause.kind !== "unready" && !rowOf(cause);
+const isElsewhere = (cause) => cause.elsewhere && !["unready", "other_project"].includes(cause.kind) && !rowOf(cause);
 
 function joined(spans) {
   const kept = [];

@@ -12,7 +12,7 @@ from support.days import FRAGILE, days, spoil
 from support.lab import REPO, ref
 
 SAMPLE = [json.loads(line) for line in Path(__file__).with_name("ledger_format_1.jsonl").read_text().splitlines()]
-BY_OTHER_KEYS = {"shrunk", "expired", "unavailable", "checked", "fingerprinted"}
+BY_OTHER_KEYS = {"shrunk", "expired", "unavailable", "checked", "fingerprinted", "renamed"}
 TODAY = "2024-01-27"
 STATES = {
     "a": [

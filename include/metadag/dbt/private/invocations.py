@@ -28,6 +28,14 @@ def mark(manifest: Any, ids: list[str], configs: Mapping[str, Any]) -> None:
             node.config.meta = {**node.config.meta, **configs[id]["meta"]}
 
 
+def relocate(manifest: Any, places: Mapping[str, list[Any]]) -> None:
+    """Gives nodes and sources another database, schema and name."""
+    for nodes, name in ((manifest.nodes, "alias"), (manifest.sources, "identifier")):
+        for id in nodes.keys() & places.keys():
+            for field, value in zip(("database", "schema", name), places[id], strict=True):
+                setattr(nodes[id], field, value)
+
+
 def name_temporary_tables(manifest: Any, start: str) -> None:
     """Puts the window's start into their names. Most adapters do not dispatch this macro to a package."""
     macro = manifest.macros["macro.dbt.make_temp_relation"]
@@ -56,6 +64,7 @@ def asking_before_writes(
             asked.append(True)
             bounds = [str(model["batch"][f"event_time_{end}"]) for end in ("start", "end") if model.get("batch")]
             alters = model["config"].get("on_schema_change") == "sync_all_columns"
+            write["ignores_new_columns"] = model["config"].get("on_schema_change") in (None, "ignore")
             with one_at_a_time:
                 if not may_write(
                     adapter, {**write, "sql": context["compiled_code"], "microbatch": bounds, "alters": alters}

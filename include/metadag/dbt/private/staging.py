@@ -77,3 +77,8 @@ def stand_in(manifest: Any, id: str, identifier: str) -> None:
         # A view of failing rows would go with the relation that stands in.
         if getattr(node.config, "store_failures_as", None) == "view":
             node.config.store_failures_as = "table"
+
+
+def inline(manifest: Any, id: str) -> None:
+    """Has dbt put the model's SQL into that of its readers, in place of its relation."""
+    manifest.nodes[id].config.materialized = "ephemeral"
