@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import changes, commands, guard, importing, ledger, publishing, scheduled, shop
+from benchmarks import changes, commands, diff, guard, importing, ledger, publishing, scheduled, shop
 from benchmarks.sizes import FULL, SMOKE
 from metadag.sandbox.postgres import find_binaries, private_postgres
 from metadag.sandbox.telemetry import TELEMETRY_OFF
