@@ -8,12 +8,12 @@ from support.terminal import metadag
 AS_OF = ("--as-of", "2024-01-11")
 
 
-def add_targets(lab):
+def add_targets(lab, **production):
     """`prod` is the lab's own. `dev` has a login that can only read it."""
     role, output = f"dev_{uuid.uuid4().hex[:8]}", lab.db.output()
     lab.db.run(f"create role {role} login password 'x'; grant pg_read_all_data to {role}")
     lab.db.run(f"create schema dev authorization {role}")
-    outputs = {"prod": output, "dev": output | {"schema": "dev", "user": role, "password": "x"}}
+    outputs = {"prod": output | production, "dev": output | {"schema": "dev", "user": role, "password": "x"}}
     lab.write("profiles.yml", {"lab": {"target": "prod", "outputs": outputs}})
 
 

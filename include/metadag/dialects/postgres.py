@@ -101,12 +101,13 @@ class Postgres(Dialect):
         return f"hash_array_extended(array[record_send(row({', '.join(columns)}))], 0)"
 
     def move_table(self, old: Place, new: Place) -> str:
-        steps = [f"alter table {old.sql} set schema {quoted(new.schema)}"] if old.schema != new.schema else []
-        if old.identifier != new.identifier:
-            steps.append(
-                f"alter table {quoted(new.schema)}.{quoted(old.identifier)} rename to {quoted(new.identifier)}"
-            )
-        return "; ".join(steps)
+        # Either name may be taken in the other's schema.
+        passing = "metadag_moving"
+        return (
+            f"alter table {old.sql} rename to {passing}; "
+            f"alter table {quoted(old.schema)}.{passing} set schema {quoted(new.schema)}; "
+            f"alter table {quoted(new.schema)}.{passing} rename to {quoted(new.identifier)}"
+        )
 
     def row_counters(self, table: str) -> str:
         updated, deleted, inserted = (

@@ -21,18 +21,27 @@ def defer(session: Session, request: Request, selected: frozenset[str]) -> froze
         log.info("Also selecting what lies between the selected nodes: %s.", ", ".join(node.name for node in between))
     selected |= {node.id for node in between}
     theirs = {node.table.sql.lower(): node for node in other.project.nodes.values() if node.is_built}
+    their_records = {node.key for node in theirs.values()}
     for node in own.in_order(selected):
         if clash := node.is_built and theirs.get(node.table.sql.lower()):
             raise InputError(
                 f"{node.name} ({node.file}) would be built as {node.table.sql}, which in the target {other.name} is "
                 f"{clash.name}. Have generate_schema_name, or its config, give each target a schema of its own."
             )
+        if node.is_built and node.key in their_records:
+            raise InputError(
+                f"{node.name} ({node.file}) is recorded as {node.key} in the target {other.name} too, whose runs would "
+                "wait for this one. Write the schema in meta.incrementality.recorded_as with {{ target.schema }}."
+            )
     session.defer(selected, other.project.nodes.keys() - selected - below)
     return selected
 
 
 def check_target(session: Session) -> OtherTarget:
-    """The target to defer to. Raises InputError unless it is another one, whose ledger this one's login can read."""
+    """The target to defer to. Raises InputError unless it is another one, whose ledger this one's login can read.
+
+    It leaves the session disconnected.
+    """
     other, name = session.other_target, session.target["target"]
     assert other
     if other.name == name:
@@ -57,7 +66,10 @@ def check_target(session: Session) -> OtherTarget:
 
 
 def changed_nodes(session: Session, request: Request) -> frozenset[str]:
-    """The nodes whose code is not that with which the other target, or else the session's own, last built them."""
+    """The nodes whose code is not that with which the other target, or else the session's own, last built them.
+
+    It leaves the session disconnected.
+    """
     other = session.other_target
     project = other.project if other else session.project
     records = Ledger(session, other.ledger if other else None).read(node.key for node in project.nodes.values())

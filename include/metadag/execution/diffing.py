@@ -1,5 +1,6 @@
 """`metadag diff` as plain data. It is the command's JSON, and so public. Nothing here writes to the warehouse."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from metadag.warehouse.tables import Tables
 
 _NEWEST_DAYS = 7
 _MOST_EXAMPLES = 5
+_ONLY_SETTINGS = re.compile(r"(\s*set\s[^;]+(;|\Z))+\s*", re.IGNORECASE)
 
 
 def diff(session: Session, run: Run, nodes: list[Node]) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def can_compare(node: Node) -> bool:
 
 
 class _Diff:
-    """That of one model."""
+    """Compares one model's SQL in the working tree with its published table."""
 
     def __init__(self, session: Session, run: Run, node: Node) -> None:
         self._session, self._tables, self._node, project = session, Tables(session), node, run.project
@@ -57,6 +59,11 @@ class _Diff:
             for other in changed
             if not can_compare(other)
         ]
+        self._header = node.sql_header if _ONLY_SETTINGS.fullmatch(node.sql_header or "") else None
+        if node.sql_header and not self._header:
+            self._notes.append("Its sql_header was not run, since it may write.")
+        self._pii = node.pii_fields.union(run.stored(node).traits.pii_fields)
+        self._has_pii_above = any(other.pii_fields for other in project.ancestors(node))
         published = run.former_table(node, run.stored(node)) or node
         self._published = None if run.is_unbuilt(published) else published
         self._old_columns = self._tables.column_names(published) if self._published else []
@@ -65,7 +72,7 @@ class _Diff:
 
     def report(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """Its entries in `days`, and that in `models`."""
-        node, days, examples = self._node, [], list[dict[str, Any]]()
+        days, examples = [], list[dict[str, Any]]()
         windows = list(self._windows())
         for span, found in sorted(
             (its for window in windows for its in self._compare(window)), key=lambda its: its[0] or (0, 0)
@@ -82,8 +89,7 @@ class _Diff:
             "new_columns": [name for name in self._new_columns if old and name.lower() not in old],
             "dropped_columns": [name for name in self._old_columns if name.lower() not in new],
             "examples": list(reversed(varied.values()))[:_MOST_EXAMPLES],
-            "notes": self._notes
-            + ([] if _shown(self._state.project, node, ["*"]) else ["No values are shown, since they may hold PII."]),
+            "notes": self._notes + (["No values are shown, since they may hold PII."] if self._hides_all else []),
         }
 
     def _place(self, span: Span | None) -> dict[str, Any]:
@@ -113,21 +119,34 @@ class _Diff:
         sql = Runner(session, Options()).compile(node, window, self._inlined)
         rows = replace(node, relation=Relation(None, "", "", f"(\n{sql}\n) as metadag_new"))
         try:
-            if node.sql_header:
-                session.query(node.sql_header)
+            if self._header:
+                session.query(self._header)
             self._new_columns = self._tables.column_names(rows)
             known = {name.lower() for name in self._new_columns}
             names = [*self._new_columns, *(name for name in self._old_columns if name.lower() not in known)]
             volatile = {name.strip('"`').lower() for name in node.volatile_columns}
             columns = [name for name in names if name.lower() not in volatile]
             self._key = _key(self._state.project, node, columns)
-            comparison = Comparison(session, columns, self._key, _shown(self._state.project, node, columns))
+            comparison = Comparison(session, columns, self._key, [] if self._hides_all else self._shown(columns))
             old = self._side(self._published, self._old_columns, window) if self._published else None
             for found in comparison.run(self._side(rows, self._new_columns, window), old):
                 yield window and self._tables.column(rows, node.date_column).span_of(found.day), found
         except WarehouseError as error:
-            hooks = "Its hooks are not run, so it cannot use what they make."
-            raise WarehouseError(f"The SQL of {node.name} could not be compared. {hooks} {error}") from None
+            # An error that arises once rows are read may quote one.
+            is_hidden = self._new_columns and (self._pii or self._has_pii_above)
+            cause = "The warehouse's error is not shown, since it may quote PII." if is_hidden else error
+            hint = "" if self._new_columns else " It cannot use what its hooks or its sql_header make."
+            raise WarehouseError(f"The SQL of {node.name} could not be compared.{hint} {cause}") from None
+
+    @property
+    def _hides_all(self) -> bool:
+        """Where only nodes above it name PII, that may stand under any name."""
+        return self._has_pii_above and not self._node.pii_fields
+
+    def _shown(self, columns: list[str]) -> list[str]:
+        """Those that no node names as PII and it never has. A dropped one may have been PII under its old name."""
+        hidden = self._pii.union(*(other.pii_fields for other in self._state.project.nodes.values()))
+        return [name for name in columns if name in self._new_columns and name.lower() not in hidden]
 
     def _side(self, node: Node, columns: list[str], window: Span | None) -> Side:
         if not window:
@@ -144,11 +163,3 @@ def _key(project: Project, node: Node, columns: list[str]) -> list[str]:
         if key and all(found := [by_name.get(name.strip('"`').lower(), "") for name in key]):
             return found
     return []
-
-
-def _shown(project: Project, node: Node, columns: list[str]) -> list[str]:
-    """Those that no node names as PII. Where only nodes above it name any, that may stand under any name."""
-    if not node.pii_fields and any(other.pii_fields for other in project.ancestors(node)):
-        return []
-    hidden = {field for other in project.nodes.values() for field in other.pii_fields}
-    return [name for name in columns if name.lower() not in hidden]

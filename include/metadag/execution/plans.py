@@ -15,7 +15,7 @@ from metadag.periods import ALL_DAYS, MIN_TIME, NO_DAYS, Spans
 from metadag.planning import assertions, code, corrections, gate, planner, scope
 from metadag.planning.batches import Batch, is_in_order
 from metadag.planning.state import ProjectState
-from metadag.project.nodes import Node
+from metadag.project.nodes import Assertion, Node
 
 log = logging.getLogger("metadag")
 
@@ -45,16 +45,12 @@ def plan(run: Run, node: Node) -> list[Batch]:
         reconcile(run, node)
         recover(run, node)
         closed_days.check_refresh(run, [node])
-        homes = {
-            test.id: run.project.subjects(test)[0].key
-            for test in run.project.tests_of(node)
-            if test.id not in run.request.ignored_tests
-        }
+        rules = {test.definition: test.rule for test in run.project.tests_of(node) if test.rule}
         run.record(
             node,
             [
                 *corrections.full_refresh(run.state(node), node),
-                *corrections.description(node, run.stored(node), tests=homes),
+                *corrections.description(node, run.stored(node), tests=_gating_tests(run, node), test_rules=rules),
             ],
         )
         closed_days.record(run, node)
@@ -134,3 +130,15 @@ def _explain(state: ProjectState, planned: planner.Plan) -> None:
             "The test %s is gone, so its failure is dropped. %s %s is built once more, and then passes without it.",
             *(test, node.name, calendar.describe(days)),
         )
+
+
+def _gating_tests(run: Run, node: Node) -> dict[str, str]:
+    """What other projects wait for: by test, the record that has its verdict. Excluding one hides no failure."""
+
+    def counts(test: Assertion) -> bool:
+        if test.id not in run.request.ignored_tests:
+            return True
+        last = run.stored(run.project.subjects(test)[0]).standing(test.id)
+        return bool(last and last.is_failure)
+
+    return {test.id: run.project.subjects(test)[0].key for test in run.project.tests_of(node) if counts(test)}

@@ -57,7 +57,8 @@ def _move(run: Run, node: Node) -> None:
         if not run.is_unbuilt(node):
             raise InputError(
                 f"{node.name} ({node.file}) is recorded as {node.key}, but both {former.table.sql} and "
-                f"{node.table.sql} exist. Drop the second, and the next run gives the first its name."
+                f"{node.table.sql} exist. The record is that of the first. Move the second out of the way, and the "
+                "next run gives the first its name."
             )
         run.backend.staging.tidy(former, NO_DAYS)
         run.backend.tables.move(former, node)

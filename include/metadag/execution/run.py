@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from metadag.errors import InputError
 from metadag.execution.backend import Backend, connect
 from metadag.execution.selection import selection
-from metadag.ledger.events import Event, Stamp, Tested, Withheld
+from metadag.ledger.events import Event, Loaded, Stamp, Tested, Withheld
 from metadag.ledger.history import History
 from metadag.periods import MAX_TIME, NO_DAYS, Spans
-from metadag.planning import corrections, gate, moves, scope
+from metadag.planning import corrections, gate, moves, other_projects, scope
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
 from metadag.planning.steps import Step
@@ -117,6 +118,9 @@ class Run:
         for node in nodes:
             stored = records[node.key]
             refusal = self.refusal(node, stored)
+            if node.key_in_other_ledger and node.id in self.project.deferred:
+                # The other target's last look may be old, and it has none of a source that is new.
+                stored = replace(stored, look=self.look_at_other_project(node, stored).look)
             found[node.id] = History(refusal=refusal) if refusal else stored
             if node.is_built and not (refusal or stored.build or stored.building or len(stored.days)):
                 unrecorded.append(node)
@@ -126,6 +130,15 @@ class Run:
             found[node.id] = replace(found[node.id], days=seen.days, outside=seen.outside)
             found[node.id] = History(refusal=seen.refusal) if seen.refusal else found[node.id]
         return found
+
+    def look_at_other_project(self, source: Node, history: History) -> Loaded:
+        """What the ledger of the project that builds the source says of it now."""
+        assert source.source_days
+        assert source.source_days.ledger
+        read = partial(self.backend.ledger.read_other, source.source_days.ledger)
+        record = read(source.key_in_other_ledger)
+        test_records = {key: read(key) for key in (record.traits.tests or {}).values()}
+        return other_projects.look(source, history.look, record, test_records, self.request.clears)
 
     def records_of_readers(self, origin: Node) -> Iterable[History]:
         """Those of the nodes that follow the origin's writes."""
@@ -183,7 +196,8 @@ class Run:
     def former_table(self, node: Node, history: History) -> Node | None:
         """The node with the table that it had before it was renamed or moved, while that is still there."""
         former = (place := moves.former_place(node, history)) and self.backend.tables.at(node, place)
-        return former if former and not self.is_unbuilt(former) else None
+        # A view may stand under the old name, for those who still query it.
+        return former if former and self.backend.tables.kinds([former]) == ["table"] else None
 
     def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""
@@ -241,7 +255,7 @@ class Run:
         read = [
             other.key_in_other_ledger or other.key
             for other in self.read_by(node)
-            if other.is_built or other.key_in_other_ledger
+            if other.is_built or (other.key_in_other_ledger and not self.project.deferred)
         ]
         return self.locked([], read, {node.key: self.request.run}) if jointly else self.locked([node.key], read)
 

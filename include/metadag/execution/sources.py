@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from functools import partial
 
 from metadag.execution import verifying
 from metadag.execution.links import link_readers
@@ -10,7 +9,7 @@ from metadag.execution.run import Run
 from metadag.ledger.events import Event, Fingerprinted, Loaded, Scan
 from metadag.ledger.history import History
 from metadag.periods import ALL_DAYS, MAX_TIME, NO_DAYS, Calendar, Spans
-from metadag.planning import corrections, other_projects, planner, readiness, scope
+from metadag.planning import corrections, planner, readiness, scope
 from metadag.project.nodes import Node, Role
 
 log = logging.getLogger("metadag")
@@ -46,11 +45,8 @@ def watch(run: Run, nodes: Iterable[Node]) -> None:
 def look(run: Run, source: Node, history: History) -> list[Event]:
     """The events of one look at a watched source. The last is `Loaded`."""
     assert source.source_days
-    if ledger := source.source_days.ledger:
-        theirs = partial(run.backend.ledger.read_other, ledger)
-        record = theirs(source.key_in_other_ledger)
-        homes = {key: theirs(key) for key in (record.traits.tests or {}).values()}
-        return [other_projects.look(source, history.look, record, homes, run.request.clears)]
+    if source.source_days.ledger:
+        return [run.look_at_other_project(source, history)]
     request, tables, last, meta = run.request, run.backend.tables, history.look, source.source_days
     scan, days = (
         tables.scan_source(source, last, request.clock) if meta.loaded_at_column else (Scan(mark=None), NO_DAYS)

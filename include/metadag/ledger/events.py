@@ -387,6 +387,10 @@ class Described(Event):
     """Where its table is, if that has ever been another place than its key says."""
     tests: dict[str, str] | None = None
     """For other projects: the ids of its tests, each with the relation whose record has the verdict."""
+    test_rules: dict[str, str] = {}
+    """By the definition of each of its tests, a digest of it without the model's name, which outlives a rename."""
+    pii_fields: list[str] = []
+    """Every column that its meta has ever named as PII."""
     column_sets: dict[str, list[str]] = {}
     """By their digest, the columns that fingerprints have covered."""
     code_parts: dict[str, str] | None = None

@@ -91,7 +91,8 @@ def full_refresh(state: ProjectState, node: Node) -> Iterator[Event]:
 
 def description(node: Node, history: History, **found: object) -> Iterator[Event]:
     """Records what the node is built as, where the record differs."""
-    traits: dict[str, object] = {"package": node.package, **found}
+    pii_fields = sorted(node.pii_fields.union(history.traits.pii_fields))
+    traits: dict[str, object] = {"package": node.package, "pii_fields": pii_fields, **found}
     if meta := node.incrementality:
         traits |= {
             "grain": meta.grain,

@@ -27,7 +27,8 @@ def unannounced(node: Node, key: str) -> str:
     return (
         f"its table holds the days that are recorded for {key}, which is gone, so adopting it would pass them unseen. "
         f"If it was renamed or moved, set meta.incrementality.recorded_as: {key} in {node.file}. If it is another "
-        f"table, set that key to {node.own_key}"
+        f"table, set that key to {node.own_key}. Where targets differ in the schema, use "
+        "{{ target.schema }}"
     )
 
 
@@ -44,12 +45,17 @@ def renamed_tests(project: Project, node: Node, history: History) -> Iterator[Ev
     for test in sorted(new, key=lambda test: -len(test.name)):
         found = [id for id, name in gone.items() if id not in pairs and _had_other_model(node, test, name, is_moved)]
         pairs |= {min(found, key=len): test} if found else {}
-    # A test that has a name of its own, and gets another id or SQL, may as well have been edited.
     if pairs or is_moved:
         pairs |= {id: test for id, name in gone.items() for test in new if test.name == name}
         pairs |= {test.id: test for test in tests if not test.generic and test.id in history.verdicts}
     if pairs:
-        yield Renamed(tests={id: (test.id, test.definition) for id, test in pairs.items()})
+        yield Renamed(tests={id: (test.id, _definition(history, id, test)) for id, test in pairs.items()})
+
+
+def _definition(history: History, old_id: str, test: Assertion) -> str:
+    """A test that was edited too keeps its old definition on record, so its acceptances end when it runs."""
+    old = history.verdicts[old_id].definition
+    return test.definition if history.traits.test_rules.get(old) == test.rule else old
 
 
 def _had_other_model(node: Node, test: Assertion, old_name: str, is_moved: bool) -> bool:

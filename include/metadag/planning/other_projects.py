@@ -10,8 +10,8 @@ from metadag.planning.state import ProjectState, onwards
 from metadag.project.nodes import Node, Role
 
 
-def look(source: Node, last: Scan | None, theirs: History, homes: Mapping[str, History], clears: int) -> Loaded:
-    """What has been written there since the last look, and what has passed. `homes` have the verdicts of its tests."""
+def look(source: Node, last: Scan | None, theirs: History, test_records: Mapping[str, History], clears: int) -> Loaded:
+    """What has been written there since the last look, and what has passed by the verdicts in `test_records`."""
     assert source.source_days
     key, days = source.key_in_other_ledger, theirs.days
     if theirs.refusal or not len(days):
@@ -21,7 +21,7 @@ def look(source: Node, last: Scan | None, theirs: History, homes: Mapping[str, H
     # An earlier release has not noted which tests there are.
     tests = dict.fromkeys(theirs.verdicts, key) if theirs.traits.tests is None else theirs.traits.tests
     failed, untested = NO_DAYS, NO_DAYS
-    for test, home in ((test, homes.get(home, theirs)) for test, home in tests.items()):
+    for test, home in ((test, test_records.get(home, theirs)) for test, home in tests.items()):
         if not (verdict := home.standing(test)) or test in home.broken:
             untested = ALL_DAYS
             continue

@@ -307,6 +307,19 @@ def _read_rebuild(typed: object, report: Report) -> bool:
     return word == "on_change"
 
 
+def _is_batched(raw: Raw | None) -> bool:
+    return bool(raw and raw["resource_type"] == "model" and rules.meta_of(raw).get("incrementality"))
+
+
+def _rule(test: Raw, manifest: Raw, project_vars: Raw, models: list[str], settings: object, *rest: object) -> str:
+    """The test's definition, with no name in its `ref` of these models."""
+    ref = re.compile(rf"""(?<=\bref\()\s*\\?['"]({"|".join(map(re.escape, models))})\\?['"]""")
+    # A generic test's own SQL only calls its macro, under an alias that has the model's name.
+    sql = "" if test.get("test_metadata") else ref.sub("", test.get("raw_code") or "")
+    code = Code({**test, "raw_code": sql}, manifest["macros"])
+    return code.full_digest(project_vars, ref.sub("", json.dumps(settings, sort_keys=True)), *rest)
+
+
 def _read_pii_fields(policy: object) -> frozenset[str]:
     """A list, or names with commas between them."""
     fields = policy.get("pii_fields") if isinstance(policy, Mapping) else None
@@ -371,6 +384,8 @@ def _read_tests(
         limiting = [config.get(key) for key in ("where", "severity", "error_if", "warn_if", "fail_calc", "limit")]
         freshness = rules.meta_of(tested).get("testing") if tested and kind is Kind.DATA_FRESHNESS else None
         parts = CodeParts(raw, manifest, around, settings) if around else None
+        rest = (limiting, kind.name, freshness)
+        batched = [nodes[id]["name"] for id in ([attached] if attached else parents) if _is_batched(nodes.get(id))]
         yield Assertion(
             id=id,
             name=raw["name"],
@@ -381,7 +396,8 @@ def _read_tests(
             where=config.get("where"),
             has_threshold=not set(limits) <= {"!=0", ">0", ">=1"} or config.get("fail_calc", "count(*)") != "count(*)",
             code=code.digest(*settings) if code and tested else "",
-            definition=code.full_digest(project_vars, settings, limiting, kind.name, freshness) if code else "",
+            definition=code.full_digest(project_vars, settings, *rest) if code else "",
+            rule=_rule(raw, manifest, project_vars, batched, settings, *rest) if code and batched else "",
             repeatable_code=digest(sorted(parts.parts())) if parts and parts.is_repeatable() else "",
             generic=generic.get("name"),
             has_limit=config.get("limit") is not None,

@@ -195,6 +195,8 @@ class Assertion:
     """A digest of a generic test's SQL and arguments, which is all that verdicts without a `definition` hold."""
     definition: str = ""
     """A digest of all that decides whether it passes: its SQL, macros, config and the project's vars that it names."""
+    rule: str = ""
+    """For a test of a batched model: the same, but without that model's name."""
     repeatable_code: str = ""
     """A digest of its code, with the run's vars. Empty unless the same rows are sure to give the same verdict."""
     generic: str | None = None

@@ -145,7 +145,8 @@ def shared_records(project: Project) -> Iterator[Problem]:
         if (other := owners.setdefault(node.key, node)) is not node:
             message = (
                 f"meta.incrementality.recorded_as is {node.key}, which is the record of {other.name}. If {other.name} "
-                "is new, give it a recorded_as that nothing else has."
+                "is new and batched, give it a recorded_as that nothing else has. If not, give it another alias, or "
+                "make it a view outside dbt."
             )
             yield Problem("error", "recorded-as", node.name, node.file, message)
 

@@ -132,6 +132,11 @@ SAME_SCHEMA = "{% macro generate_schema_name(name, node) %}analytics{% endmacro 
             lambda lab: lab.configure(vars={"metadag_ledger": "analytics.metadag_ledger"}),
             "share the ledger",
         ),
+        (
+            ("--defer-to", "prod", "-s", "up"),
+            lambda lab: lab.batched("up", recorded_as="analytics.up"),
+            "is recorded as analytics.up in the target prod too",
+        ),
         (("--defer-to", "prod", "-s", "fact"), lambda lab: lab.sql("drop table @.metadag_ledger"), "finds no ledger"),
     ],
 )

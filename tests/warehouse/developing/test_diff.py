@@ -150,3 +150,32 @@ def test_bad_input_is_refused(lab, flags, said):
     lab.batched("a")
     done = metadag(lab.folder, "diff", *AS_OF, *flags)
     assert (done.returncode, said in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("edit", ["mail as email", "md5(mail) as mail", "mail::int as mail"])
+def test_pii_stays_hidden_when_it_is_renamed_masked_or_fails_a_cast(lab, edit):
+    rows = COPY.format(RAW).replace("amount", "'secret@' || id as mail")
+    lab.batched("a", sql=rows, meta={"unique_key": "id", "pii_policy": {"pii_fields": ["mail"]}})
+    lab.load()
+    lab.run()
+    policy = {"pii_policy": {"pii_fields": ["email"]}}
+    lab.batched("a", sql=f"select id, date, {edit} from ({rows}) as old", meta={"unique_key": "id", **policy})
+
+    done = metadag(lab.folder, "diff", "-s", "a", *AS_OF)
+
+    assert "secret@" not in done.stdout + done.stderr
+    assert "may quote PII" in done.stderr if "::int" in edit else "mail (1)" in done.stdout
+
+
+def test_a_header_is_run_only_if_it_writes_nothing(lab):
+    lab.batched("a")
+    lab.load()
+    lab.run()
+    sql = COPY.format(RAW).replace("amount", "coalesce(current_setting('my.amount', true)::int, amount) as amount")
+
+    lab.batched("a", sql=sql, config={"sql_header": "set my.amount = 2;"})
+    assert len(diff(lab, "-s", "a")["days"]) == 7
+
+    lab.batched("a", sql=sql, config={"sql_header": "set my.amount = 2; create table analytics.made ();"})
+    assert diff(lab, "-s", "a")["models"][0]["notes"] == ["Its sql_header was not run, since it may write."]
+    assert not lab.exists("made")

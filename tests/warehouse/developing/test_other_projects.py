@@ -5,7 +5,7 @@ import pytest
 from support.days import days
 from support.history import accept, why
 from support.lab import StepLab
-from support.targets import everything_in
+from support.targets import add_targets, everything_in, in_dev
 
 SHARED = "{{ source('theirs', 'orders') }}"
 
@@ -89,3 +89,15 @@ def test_a_ledger_that_does_not_know_its_days_is_an_error(first, given, said):
     ended = Second(first, **given).run("2024-01-07")
 
     assert (ended.state, ended.built, said in ended.log) == ("failed", {}, True)
+
+
+def test_a_trial_asks_the_other_project_itself(first):
+    first.run("2024-01-07")
+    (second := Second(first)).run("2024-01-07")
+    first.sql("update @.events set amount = null where id = 2")
+    first.run("2024-01-07", start_date="2024-01-02", end_date="2024-01-02")
+    add_targets(second, schema="team")
+
+    done = in_dev(second, "run", "-s", "mine")
+
+    assert first.db.run("select id from dev.mine order by 1") == [(1,), (3,), (4,), (5,), (6,)], done.stdout

@@ -100,6 +100,7 @@ def test_a_table_that_was_renamed_by_hand_is_pointed_out(lab):
     assert (ended.failed, ended.built, len(lab.rows("reader"))) == (["shop_orders.plan"], {}, 5)
     assert "set meta.incrementality.recorded_as: analytics.orders in models/shop_orders.yml" in ended.log
     assert states(lab, "shop_orders") == [(days(1, 6), "missing", "blocked")]
+    lab.sql("create view @.orders as table @.shop_orders")
     orders(lab, "shop_orders", recorded_as="analytics.orders")
     assert (lab.run("2024-01-07").failed, states(lab, "shop_orders")) == (["shop_orders.test"], STATES)
 
@@ -108,8 +109,25 @@ def test_it_takes_over_nothing_that_another_model_or_table_has(lab):
     troubled(lab)
     lab.sql("create table @.shop_orders as table @.orders")
     orders(lab, "shop_orders", recorded_as="orders")
-    assert "Drop the second" in lab.run("2024-01-07").log
+    assert "Move the second out of the way" in lab.run("2024-01-07").log
 
     lab.batched("orders")
     with pytest.raises(InputError, match=r"recorded_as is analytics\.orders, which is the record of orders"):
         lab.run("2024-01-07")
+
+
+@pytest.mark.parametrize(("limit", "state"), [(1, ("passed", "accepted")), (0, ("failed",))])
+def test_an_acceptance_outlives_a_rename_unless_the_test_is_edited_too(lab, limit, state):
+    lab.batched("orders")
+    lab.write("tests/big.sql", f"select * from {ref('orders')} where amount > 1")
+    insert(lab, (1, 1, 5))
+    lab.run("2024-01-02")
+    accept(lab, "orders", "2024-01-01")
+    for file in lab.folder.glob("models/orders*"):
+        file.unlink()
+    lab.batched("sales", recorded_as="orders")
+    lab.write("tests/big.sql", f"select * from {ref('sales')} where amount > {limit}")
+
+    lab.run("2024-01-02")
+
+    assert tuple(word for word in lab.status("sales", "2024-01-02")[0][1:] if word != "code_changed") == state
