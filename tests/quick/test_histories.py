@@ -19,7 +19,7 @@ from metadag.project.nodes import Assertion, Kind, Role
 from support.world import DAY, START, World, batched, day_name, random_project
 from support.world import node as new_node
 
-SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "150")))
+SEEDS = range(int(os.environ.get("METADAG_HISTORIES", "160")))
 # What the oracle says of each broken promise. The first is `World`'s.
 READ_UNTESTED = r"\S+ read .* before \S+"
 PUBLISHED_UNTESTED = r"\S+ published .* before \S+"

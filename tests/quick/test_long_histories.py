@@ -45,6 +45,9 @@ def test_a_restated_month_rebuilds_six_more_days_of_a_weekly_sum_and_all_later_d
     world = world_after(160, batched("a", ["plain"]), *readers)
     world.run()
     world.builds.clear()
+    for at in world.sources["plain"]:
+        if day_name(at).startswith("2024-07"):
+            world.restate("plain", at)
     assert world.run({"start_date": "2024-07-01", "end_date": "2024-07-31"}) == []
     rebuilt = {
         model: Calendar().describe(Spans.union(days for name, days in world.builds if name == model))

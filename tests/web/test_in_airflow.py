@@ -251,6 +251,7 @@ def test_a_chosen_range_fills_the_form_and_its_run_heals_the_days(backend, page)
 
 
 def test_models_that_a_run_left_out_show_what_it_made_stale(backend, page):
+    backend.lab.sql("update @.events set amount = amount + 1 where date = '2024-01-02'")
     backend.scheduler.run(backend.lab, date="2024-01-02", select="clean")
 
     assert "2024-01-02: stale" in backend.open(page).days(MARKUP)

@@ -46,7 +46,7 @@ def diff(
             session, o.request({"select": select, "exclude": exclude, "as_of": as_of}), session.project.nodes
         )
         if defer_to:
-            session.defer(frozenset(), deferring.check_target(session).project.nodes)
+            session.defer(frozenset(), deferring.as_published(session, deferring.check_target(session)))
         selected &= deferring.changed_nodes(session, request) if changed else selected
         nodes = session.project.in_order(selected)
         if not (models := list(filter(diffing.can_compare, nodes))) and not changed:

@@ -3,11 +3,13 @@
 import logging
 
 from metadag.errors import InputError
-from metadag.planning import code
+from metadag.planning import code, moves
 from metadag.planning.request import Request
 from metadag.planning.state import ProjectState
+from metadag.project.nodes import Node
 from metadag.warehouse.ledger import Ledger
 from metadag.warehouse.session import OtherTarget, Session
+from metadag.warehouse.tables import Tables
 
 log = logging.getLogger("metadag")
 
@@ -33,8 +35,24 @@ def defer(session: Session, request: Request, selected: frozenset[str]) -> froze
                 f"{node.name} ({node.file}) is recorded as {node.key} in the target {other.name} too, whose runs would "
                 "wait for this one. Write the schema in meta.incrementality.recorded_as with {{ target.schema }}."
             )
-    session.defer(selected, other.project.nodes.keys() - selected - below)
+    session.defer(selected, [node for node in as_published(session, other) if node.id not in selected | below])
     return selected
+
+
+def as_published(session: Session, other: OtherTarget) -> list[Node]:
+    """That target's nodes. One that the working tree renames or moves has the table that it still has there.
+
+    It leaves the session disconnected.
+    """
+    nodes, tables = dict(other.project.nodes), Tables(session)
+    moved = [node for node in nodes.values() if node.incrementality and node.incrementality.recorded_as]
+    records = Ledger(session, other.ledger).read(node.key for node in moved) if moved else {}
+    for node in moved:
+        former = (place := moves.former_place(node, records[node.key])) and tables.at(node, place, other.ledger)
+        if former and tables.kinds([former]) == ["table"]:
+            nodes[node.id] = former
+    session.disconnect()
+    return list(nodes.values())
 
 
 def check_target(session: Session) -> OtherTarget:

@@ -63,7 +63,11 @@ class _Diff:
         if node.sql_header and not self._header:
             self._notes.append("Its sql_header was not run, since it may write.")
         self._pii = node.pii_fields.union(run.stored(node).traits.pii_fields)
-        self._has_pii_above = any(other.pii_fields for other in project.ancestors(node))
+        # PII that the model does not name itself may stand under any name.
+        self._hides_all = any(
+            other.pii_fields - node.pii_fields or (other.has_pii and not other.pii_fields)
+            for other in (node, *project.ancestors(node))
+        )
         published = run.former_table(node, run.stored(node)) or node
         self._published = None if run.is_unbuilt(published) else published
         self._old_columns = self._tables.column_names(published) if self._published else []
@@ -133,15 +137,10 @@ class _Diff:
                 yield window and self._tables.column(rows, node.date_column).span_of(found.day), found
         except WarehouseError as error:
             # An error that arises once rows are read may quote one.
-            is_hidden = self._new_columns and (self._pii or self._has_pii_above)
+            is_hidden = self._new_columns and (self._pii or self._hides_all)
             cause = "The warehouse's error is not shown, since it may quote PII." if is_hidden else error
             hint = "" if self._new_columns else " It cannot use what its hooks or its sql_header make."
             raise WarehouseError(f"The SQL of {node.name} could not be compared.{hint} {cause}") from None
-
-    @property
-    def _hides_all(self) -> bool:
-        """Where only nodes above it name PII, that may stand under any name."""
-        return self._has_pii_above and not self._node.pii_fields
 
     def _shown(self, columns: list[str]) -> list[str]:
         """Those that no node names as PII and it never has. A dropped one may have been PII under its old name."""

@@ -53,6 +53,12 @@ def corrections_for(run: Run, state: ProjectState, node: Node, stored: History) 
 
 def _move(run: Run, node: Node) -> None:
     """Takes over the table and the verdicts that the model had under another name."""
+    is_unknown = node.own_key not in ("", node.key) and not run.stored(node).traits.package
+    if is_unknown and (others := run.unclaimed_records()):
+        log.warning(
+            "%s has no record as %s, so it starts anew. If it was one of %s, correct its recorded_as in %s.",
+            *(node.name, node.key, ", ".join(sorted(others)[:5]), node.file),
+        )
     if former := run.former_table(node, run.stored(node)):
         if not run.is_unbuilt(node):
             raise InputError(

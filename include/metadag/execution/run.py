@@ -182,16 +182,19 @@ class Run:
 
     def _unannounced_move(self, node: Node, seen: History) -> str | None:
         """Why a table without a record may not be adopted, if it holds the recorded days of one that has vanished."""
-        if node.batching.recorded_as or not len(seen.days):
+        if (node.batching.recorded_as and node.key == node.own_key) or not len(seen.days):
             return None
         ledger, tables = self.backend.ledger, self.backend.tables
-        others = ledger.read(ledger.batched_keys() - {other.key for other in self.project.nodes.values()})
-        for key, history in others.items():
+        for key, history in ledger.read(self.unclaimed_records()).items():
             if moves.holds_days_of(node, seen, history):
                 place = history.traits.relation or key
                 if place == node.own_key or tables.kinds([tables.at(node, place)]) == [None]:
                     return moves.unannounced(node, key)
         return None
+
+    def unclaimed_records(self) -> set[str]:
+        """The keys of the batched models that the ledger has, and the project does not."""
+        return set(self.backend.ledger.batched_keys()) - {node.key for node in self.project.nodes.values()}
 
     def former_table(self, node: Node, history: History) -> Node | None:
         """The node with the table that it had before it was renamed or moved, while that is still there."""

@@ -200,7 +200,12 @@ def softened(state: ProjectState, test: Assertion) -> dict[Node, Spans]:
     if not (last and last.whole and _is_redefined(test, last)):
         return {}
     subject = state.project.subjects(test)[0]
-    return {origin: days for origin in state.batched_shown(subject) if (days := suspects(state, test, subject, origin))}
+    seen = last.saw.get(subject.key, {})
+    found = {
+        origin: suspects(state, test, subject, origin) - _built_since(state, origin, seen)
+        for origin in state.batched_shown(subject)
+    }
+    return {origin: days for origin, days in found.items() if days}
 
 
 def dropped_tests(state: ProjectState, node: Node) -> list[str]:

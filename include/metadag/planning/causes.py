@@ -116,7 +116,9 @@ def held_behind(state: ProjectState, cause: Cause, among: Iterable[str]) -> Iter
     for node in project.in_order(among):
         reaching = Spans.union(behind.get(parent.id, NO_DAYS) for parent in project.parents(node))
         reaching |= start if is_gated and cause.test in project.gates(node) else NO_DAYS
-        if reaching and node.is_live and not _held(state, node, ALL_DAYS):
+        # A table that is built without withheld days lacks them too.
+        is_passed_on = node.is_live or (node.role is Role.STORED and cause.withheld)
+        if reaching and is_passed_on and not _held(state, node, ALL_DAYS):
             behind[node.id] = reaching
         elif reaching:
             days = Spans.union(state.readers_of(node, reaching, other) for other in (None, cause.node))

@@ -18,6 +18,11 @@ def look(source: Node, last: Scan | None, theirs: History, test_records: Mapping
         what = "is no batched model in" if theirs.build else "has no days in"
         problem = theirs.refusal or f"{key} {what} the ledger {source.source_days.ledger}"
         raise InputError(f"{source.name} ({source.file}): {problem}. Correct or remove meta.incrementality.ledger.")
+    if (column := theirs.traits.date_column) and column.strip('"`').lower() != source.date_column.strip('"`').lower():
+        raise InputError(
+            f"{source.name} ({source.file}): its project has built and tested it by the days of {column}, not of "
+            f"{source.date_column}. Set meta.incrementality.date_column: {column}."
+        )
     # An earlier release has not noted which tests there are.
     tests = dict.fromkeys(theirs.verdicts, key) if theirs.traits.tests is None else theirs.traits.tests
     failed, untested = NO_DAYS, NO_DAYS

@@ -87,11 +87,12 @@ class CodeParts:
 
     def _contents(self) -> Iterator[tuple[str, object]]:
         raw, around = self._raw, self._surroundings
-        yield raw.get("original_file_path", self._name), [raw["unique_id"], self._own, self._seed()]
-        parents = sorted(set(raw.get("depends_on", {}).get("nodes") or ()))
+        yield raw.get("original_file_path", self._name), [self._name, self._own, self._seed()]
+        # Without their package, so that the project can be renamed.
+        parents = sorted({id.split(".", 2)[2] for id in raw.get("depends_on", {}).get("nodes") or ()})
         yield (
             f"the config or refs of {self._name}",
-            [raw["unique_id"], self._config, self._hooks, self._meta(), parents],
+            [self._name, self._config, self._hooks, self._meta(), parents],
         )
         yield from (
             (macro.get("original_file_path", id), split(macro["macro_sql"])) for id, macro in self._macros.items()

@@ -73,11 +73,12 @@ class Project:
         self._place_gates()
         self._place_tests_aside()
 
-    def deferring(self, other: "Project", tried: frozenset[str], ids: Iterable[str]) -> "Project":
+    def deferring(self, other: "Project", tried: frozenset[str], read: Iterable[Node]) -> "Project":
         """This project, with these nodes and their tests as another target has them."""
-        deferred = frozenset(id for id in ids if id in self.nodes and self.nodes[id].role is not Role.EPHEMERAL)
+        theirs = {node.id: node for node in read}
+        deferred = frozenset(id for id in theirs if id in self.nodes and self.nodes[id].role is not Role.EPHEMERAL)
         nodes = [
-            replace(other.nodes[id], parents=own.parents, paused="") if id in deferred else own
+            replace(theirs[id], parents=own.parents, paused="") if id in deferred else own
             for id, own in self.nodes.items()
         ]
         tests = [other.tests.get(id, own) if deferred >= {*own.parents} else own for id, own in self.tests.items()]

@@ -232,7 +232,8 @@ def _read_node(
         is_materialized_view=materialized == "materialized_view",
         may_full_refresh=config.get("full_refresh") is not False,
         parses_window=bool(batched_code and batched_code.parses_window()),
-        pii_fields=_read_pii_fields(meta.get("pii_policy")),
+        has_pii=isinstance(policy := meta.get("pii_policy"), Mapping) and is_on(policy.get("has_pii")),
+        pii_fields=_read_pii_fields(policy),
         maturity=meta["maturity"] if isinstance(meta.get("maturity"), str) else None,
         revisit_after=rules.revisit_date(raw),
     )

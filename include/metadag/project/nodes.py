@@ -90,6 +90,8 @@ class Node:
     may_full_refresh: bool = True
     parses_window: bool = False
     """Its config is computed from the window vars, so a parse made without them is wrong for it."""
+    has_pii: bool = False
+    """Whether `meta.pii_policy` says so."""
     pii_fields: frozenset[str] = frozenset()
     """The columns of `meta.pii_policy.pii_fields`, in lower case."""
     maturity: str | None = None

@@ -1,7 +1,8 @@
 """Having dbt build and test nodes."""
 
+import re
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -20,6 +21,8 @@ from metadag.warehouse.session import Session
 
 if TYPE_CHECKING:
     from metadag.dbt.api import Result
+
+_NO_ALIAS = r"[,)]|\Z|--|(where|join|inner|left|right|full|cross|on|using|group|order|union|limit)\b"
 
 
 @dataclass(frozen=True)
@@ -128,11 +131,16 @@ class Runner:
             raise WarehouseError(f"dbt could not build {node.name} ({result['status']}). {result['message']}".strip())
         return digest(result["sql"])
 
-    def compile(self, node: Node, window: Span | None, inlined: Iterable[Node]) -> str:
+    def compile(self, node: Node, window: Span | None, inlined: Collection[Node]) -> str:
         """The model's SQL, with that of some models above it in place of their relations. No hook runs."""
         vars = window_vars(node.batching.calendar, window) if window else {}
         configs = {other.id: {"inline": True} for other in inlined}
-        return self._invoke(["compile"], [node.id], vars, configs, node.parses_window)[node.id]["sql"]
+        sql: str = self._invoke(["compile"], [node.id], vars, configs, node.parses_window)[node.id]["sql"]
+        # Columns may be qualified with the name that the relation had.
+        for name in (other.table.identifier for other in inlined):
+            without_alias = rf"(\b(?:from|join)\s+|,\s*)__dbt__cte__{re.escape(name)}\b(?=\s*(?:{_NO_ALIAS}))"
+            sql = re.sub(without_alias, lambda found: f"{found[0]} as {name}", sql, flags=re.IGNORECASE)  # noqa: B023
+        return sql
 
     def unit_test(self, tests: list[UnitTest]) -> dict[str, Outcome]:
         if not self._session.settings.runs_unit_tests:
@@ -164,7 +172,8 @@ class Runner:
         }
         for test in tests:
             configs[test.id] = self._config(test, nodes, filters.get(test), now[test])
-            configs[test.id] |= {"store_failures": False} if test in unstored else {}
+            # Both targets may give stored failures the same schema.
+            configs[test.id] |= {"store_failures": False} if test in unstored or self._session.other_target else {}
         results = self._invoke(["test"], [test.id for test in tests], configs=configs) if tests else {}
         for test in tests:
             outcome, narrowed = _outcome(results[test.id]), filters.get(test)

@@ -23,7 +23,7 @@ from metadag.gc_pause import gc_paused
 from metadag.project.code_parts import Surroundings
 from metadag.project.graph import Project
 from metadag.project.manifest import load_manifest, read_project
-from metadag.project.nodes import Relation
+from metadag.project.nodes import Node, Relation
 from metadag.user_input import is_on
 
 if TYPE_CHECKING:
@@ -212,10 +212,10 @@ class Session:
         (self._cache / "derived").mkdir(exist_ok=True)
         return self._cache / "derived" / digest(self._digest, identity)
 
-    def defer(self, tried: frozenset[str], ids: Iterable[str]) -> None:
-        """Has these nodes read from the other target, by `project` and by dbt's `ref` and `source`."""
+    def defer(self, tried: frozenset[str], nodes: Iterable[Node]) -> None:
+        """Has these nodes of the other target read in place of its own, by `project` and dbt's `ref` and `source`."""
         assert self.other_target
-        self.project = self.own_project.deferring(self.other_target.project, tried, ids)
+        self.project = self.own_project.deferring(self.other_target.project, tried, nodes)
         tables = {id: self.project.nodes[id].table for id in self.project.deferred}
         self.dbt.relocate({id: [table.database, table.schema, table.identifier] for id, table in tables.items()})
 

@@ -12,7 +12,7 @@ from metadag.errors import InputError, WarehouseError
 from metadag.ledger.events import Scan
 from metadag.periods import ALL_DAYS, Calendar, Spans
 from metadag.planning.contents import Contents
-from metadag.project.nodes import Node
+from metadag.project.nodes import Node, Relation
 from metadag.warehouse import fingerprints
 from metadag.warehouse.columns import REAL_DAYS, TimeColumn, time_type
 from metadag.warehouse.locks import SCHEMAS, locked
@@ -98,12 +98,10 @@ class Tables:
         except WarehouseError as error:
             raise WarehouseError(f"Cannot read {node.name} ({node.table.sql}). {error}") from None
 
-    def at(self, node: Node, place: str) -> Node:
-        """The node, with the table that a key of the ledger names."""
-        parts = place.split(".")
-        return replace(
-            node, relation=self._session.locate(".".join([str(self._session.ledger_relation.database), *parts][-3:]))
-        )
+    def at(self, node: Node, place: str, ledger: Relation | None = None) -> Node:
+        """The node, with the table that a key of this ledger, or else of the session's, names."""
+        parts = [str((ledger or self._session.ledger_relation).database), *place.split(".")]
+        return replace(node, relation=self._session.locate(".".join(parts[-3:])))
 
     def move(self, former: Node, node: Node) -> None:
         """Gives the table of the one the name of the other."""

@@ -216,7 +216,7 @@ def test_a_change_of_config_is_deployed(quiet):
 def test_a_table_over_a_model_that_plain_dbt_builds_is_never_unchanged(lab):
     lab.batched("a")
     lab.model("t", f"select * from {ref('a')}", meta=ON_CHANGE)
-    lab.load()
+    lab.load(last="2024-01-11")
     lab.sql("create schema @; create table @.a as select id, date, amount from @.events")
     lab.run(select="t")
     lab.sql("update @.a set amount = 2")

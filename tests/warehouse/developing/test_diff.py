@@ -125,7 +125,8 @@ def test_pii_is_counted_but_never_shown_and_values_are_text_in_markdown(lab):
     lab.load()
     lab.run()
     model("new@", "E'`` <img src=x> [a](b) @all |\\n# x\\x1b[31m'")
-    lab.batched("below", sql=COPY.format(ref("a")).replace("amount", "upper(mail) as contact"))
+    other = {"pii_policy": {"pii_fields": ["phone"]}}
+    lab.batched("below", sql=COPY.format(ref("a")).replace("amount", "upper(mail) as contact"), meta=other)
 
     printed = [
         metadag(lab.folder, "diff", "-s", "a+", *AS_OF, *form).stdout for form in ((), ("--json",), ("--markdown",))
@@ -179,3 +180,19 @@ def test_a_header_is_run_only_if_it_writes_nothing(lab):
     lab.batched("a", sql=sql, config={"sql_header": "set my.amount = 2; create table analytics.made ();"})
     assert diff(lab, "-s", "a")["models"][0]["notes"] == ["Its sql_header was not run, since it may write."]
     assert not lab.exists("made")
+
+
+def test_a_moved_model_is_read_where_it_still_is_and_an_edited_view_under_its_name(lab):
+    lab.batched("a")
+    lab.model("v", f"select * from {ref('a')}", "view")
+    lab.batched("b", sql=COPY.format(ref("v")).replace("select id", "select v.id"))
+    lab.load()
+    add_targets(lab)
+    lab.run()
+    lab.batched("a", config={"schema": "sales"}, recorded_as="{{ target.schema }}.a")
+    lab.model("v", f"select * from {ref('a')} where id < 10", "view")
+
+    done = in_dev(lab, "diff", "-s", "b")
+    assert "rows 0 added, 1 removed" in done.stdout, done.stderr
+    done = in_dev(lab, "run", "-s", "v+")
+    assert lab.sql("select count(*) from dev.b") == [(9,)], done.stdout

@@ -13,14 +13,18 @@ SHARED = "{{ source('theirs', 'orders') }}"
 class Second(StepLab):
     """Another team's project, in the same database."""
 
-    def __init__(self, first, ledger="analytics.metadag_ledger", table="orders"):
+    def __init__(self, first, ledger="analytics.metadag_ledger", table="orders", **keys):
         self.folder, self.db = first.folder.with_name("second"), first.db
         self.write("dbt_project.yml", {"name": "second", "profile": "lab"})
         output = self.db.output() | {"schema": "team"}
         self.write("profiles.yml", {"lab": {"target": "dev", "outputs": {"dev": output}}})
         for path in ("macros", "packages.yml", "dbt_packages"):
             (self.folder / path).symlink_to(first.folder / path)
-        orders = {"name": "orders", "identifier": table, "config": {"meta": {"incrementality": {"ledger": ledger}}}}
+        orders = {
+            "name": "orders",
+            "identifier": table,
+            "config": {"meta": {"incrementality": {"ledger": ledger, **keys}}},
+        }
         self.write("models/sources.yml", {"sources": [{"name": "theirs", "schema": "analytics", "tables": [orders]}]})
         self.batched("mine", SHARED)
         self.model("copy", f"select * from {SHARED}")
@@ -81,7 +85,12 @@ def test_days_that_have_expired_there_are_closed(first):
 
 
 @pytest.mark.parametrize(
-    ("given", "said"), [({"ledger": "nope.ledger"}, "has no days in"), ({"table": "mart"}, "is no batched model")]
+    ("given", "said"),
+    [
+        ({"ledger": "nope.ledger"}, "has no days in"),
+        ({"table": "mart"}, "is no batched model"),
+        ({"date_column": "shipped"}, "by the days of date, not of shipped"),
+    ],
 )
 def test_a_ledger_that_does_not_know_its_days_is_an_error(first, given, said):
     first.run("2024-01-07")

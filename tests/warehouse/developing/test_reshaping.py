@@ -100,6 +100,8 @@ def test_a_table_that_was_renamed_by_hand_is_pointed_out(lab):
     assert (ended.failed, ended.built, len(lab.rows("reader"))) == (["shop_orders.plan"], {}, 5)
     assert "set meta.incrementality.recorded_as: analytics.orders in models/shop_orders.yml" in ended.log
     assert states(lab, "shop_orders") == [(days(1, 6), "missing", "blocked")]
+    orders(lab, "shop_orders", recorded_as="odrers")
+    assert lab.run("2024-01-07").failed == ["shop_orders.plan"]
     lab.sql("create view @.orders as table @.shop_orders")
     orders(lab, "shop_orders", recorded_as="analytics.orders")
     assert (lab.run("2024-01-07").failed, states(lab, "shop_orders")) == (["shop_orders.test"], STATES)
@@ -122,7 +124,7 @@ def test_an_acceptance_outlives_a_rename_unless_the_test_is_edited_too(lab, limi
     lab.write("tests/big.sql", f"select * from {ref('orders')} where amount > 1")
     insert(lab, (1, 1, 5))
     lab.run("2024-01-02")
-    accept(lab, "orders", "2024-01-01")
+    accept(lab, "orders", None)
     for file in lab.folder.glob("models/orders*"):
         file.unlink()
     lab.batched("sales", recorded_as="orders")
@@ -131,3 +133,11 @@ def test_an_acceptance_outlives_a_rename_unless_the_test_is_edited_too(lab, limi
     lab.run("2024-01-02")
 
     assert tuple(word for word in lab.status("sales", "2024-01-02")[0][1:] if word != "code_changed") == state
+
+
+def test_a_key_without_a_record_is_pointed_out(lab):
+    troubled(lab)
+    orders(lab, "shop_orders", recorded_as="odrers")
+
+    assert "If it was one of analytics.orders, correct its recorded_as" in lab.run("2024-01-07").log
+    assert len(lab.rows("orders")) == 6

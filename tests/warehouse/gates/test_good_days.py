@@ -143,6 +143,7 @@ def test_a_failed_day_whose_test_is_gone_is_announced_only_once_it_is_built_agai
     spoil(lab, 2)
     lab.run("2024-01-04")
     lab.batched("a")
+    lab.sql("update @.events set amount = 2 where id = 3")
 
     lab.run("2024-01-04", date="2024-01-03")
     lab.run("2024-01-04")

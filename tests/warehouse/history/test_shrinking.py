@@ -129,6 +129,7 @@ def test_a_rebuilt_parent_does_not_lift_the_guard_of_a_child_that_also_reads_a_p
     lab.batched("child", sql=COPY.format(RAW) + f" and id in (select id from {ref('parent')})", reads_days_before=1)
     lab.run(NOW)
     purge(lab, "2024-01-11")
+    lab.sql("update raw.archive set amount = 2")
 
     assert lab.run(NOW, date=OLD, select="parent").state == "success"
     assert (lab.run(NOW).failed, counts(lab, "child")) == (["metadag_alerts"], FULL)

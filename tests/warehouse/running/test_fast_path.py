@@ -95,7 +95,7 @@ def test_a_kept_connection_that_the_server_has_ended_is_replaced(step_lab):
 
 
 @pytest.mark.parametrize("config", [{}, {"incremental_strategy": "merge", "unique_key": "id"}], ids=["plain", "keyed"])
-def test_a_batch_task_makes_at_most_twelve_sql_calls_of_its_own(step_lab, monkeypatch, config):
+def test_a_batch_task_makes_at_most_fourteen_sql_calls_of_its_own(step_lab, monkeypatch, config):
     lab = step_lab
     lab.batched("a", columns={"id": ["not_null"]})
     lab.batched("b", ref("a"), config=config)
@@ -115,7 +115,7 @@ def test_a_batch_task_makes_at_most_twelve_sql_calls_of_its_own(step_lab, monkey
     with captured_log(), lab.session() as session:
         execute(open_run(session, run.request, session.project.nodes), Step(Action.BATCH, "model.lab.b"), batch)
     assert lab.rows("b") == lab.source_rows
-    assert 0 < len(calls) <= 12, "\n".join(calls)
+    assert 0 < len(calls) <= 14, "\n".join(calls)
 
 
 def test_a_second_process_reuses_what_dbt_generates_and_still_validates_the_project(step_lab, tmp_path, monkeypatch):

@@ -114,6 +114,7 @@ def test_the_plan_log_says_which_days_why_and_what_waits(lab):
     dag = lab.dag()
     lab.run("2024-01-05", dag)
     lab.load("2024-01-05", "2024-01-06")
+    lab.sql("update @.events set amount = 2 where id = 2")
     lab.run("2024-01-06", dag, date="2024-01-02", select="a")
     lab.run("2024-01-06", dag, date="2024-01-05", select="a")
 

@@ -26,7 +26,7 @@ def test_late_rows_rebuild_their_day_alone_down_the_graph(lab):
     arrive(lab, "2024-01-05", "2024-01-25 06:00")
     late = lab.run("2024-01-25", dag)
     assert late.built == {"a": [days(5)], "b": [days(5)]}
-    assert f"raw.events has new rows for {days(5)}" in late.log
+    assert f"raw.events has new or changed rows for {days(5)}" in late.log
     assert lab.rows("b") == lab.source_rows
     assert lab.plan("2024-01-25") == {}
 
