@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.measures import Row, cost_of
 from benchmarks.projects import EXAMPLES, PROGRAMS, Warehouse
@@ -18,10 +19,13 @@ from metadag.execution import batches, plans, testing, unbatched
 from metadag.execution.run import Run
 from metadag.project.nodes import Node
 from metadag.sandbox.postgres import Postgres
+from metadag.warehouse.runner import Runner
 from metadag.warehouse.session import Settings, open_session
 
 _SHOP_TODAY = date(2026, 12, 20)
 _DAYS_OF_ORDERS = 1083
+_PAGE_COSTS = (1.1, 4)
+"""The usual setting for an SSD, and then Postgres's default, which all else is measured with."""
 
 
 def _build_due(run: Run, node: Node) -> None:
@@ -74,10 +78,24 @@ def shop(folder: Path, server: Postgres, sizes: Sizes) -> Iterator[Row]:
         load(_SHOP_TODAY + timedelta(1))
         run = run_of(_SHOP_TODAY + timedelta(1))
         daily = cost_of(lambda: _build_due(run, mart), server)
-        windowed = cost_of(lambda: testing.run_tests(run, tests), server)
+        with patch.object(Runner, "test", autospec=True, side_effect=Runner.test) as asked:
+            testing.run_tests(run, tests)
+        ((arguments, keywords),) = asked.call_args_list
+        windowed = {}
+        for page_cost in _PAGE_COSTS:
+            warehouse.run(f"alter system set random_page_cost = {page_cost}")
+            warehouse.run("select pg_reload_conf()")
+            costs = []
+            for _ in range(2 * sizes.repeats):
+                # Each sample of the statistics may give another plan.
+                warehouse.run("analyze")
+                costs.append(cost_of(lambda: Runner.test(*arguments, **keywords), server))
+            windowed[page_cost] = max(costs, key=lambda cost: cost.wall)
         now = dict.fromkeys(tests, run.request.now(mart.batching.calendar))
         unwindowed = cost_of(lambda: run.backend.dbt.test(dict.fromkeys(tests), now), server)
-    yield Row(f"A day's tests, {sizes.table_rows:,} rows", windowed, "on the whole table", unwindowed)
+    for page_cost, cost in windowed.items():
+        measure = f"A day's tests, {sizes.table_rows:,} rows, random_page_cost {page_cost}, the slowest"
+        yield Row(measure, cost, "on the whole table", unwindowed)
     yield Row(f"A day of mart_orders, {sizes.table_rows:,} rows", daily, "rebuilding it", rebuilt)
 
 

@@ -169,6 +169,10 @@ class Dbt:
         """Those of a query's result."""
         return self._connection.column_names(sql)
 
+    def column_codes(self, sql: str) -> dict[str, str]:
+        """For each column of a query's result, the driver's code for its type."""
+        return self._connection.column_codes(sql)
+
     def relation_kinds(self, database: str | None, schema: str) -> dict[str, str]:
         """`table`, `view` or the like, by the name of each relation in the schema."""
         return self._connection.relation_kinds(database, schema)

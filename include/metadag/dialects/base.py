@@ -103,8 +103,11 @@ class Dialect:
         """An expression for a date's or timestamp's seconds since 1970, whatever the session's time zone."""
         return f"extract(epoch from {column})"
 
-    def row_hash(self, columns: list[str]) -> str | None:
-        """A number of 64 bits for a row's values, whatever the session's settings. None where none is known."""
+    def row_hash(self, columns: dict[str, str]) -> str | None:
+        """A number of 64 bits for a row's values, whatever the session's settings. None where none is known.
+
+        `columns` has each expression with the driver's code for its type, or with nothing.
+        """
         return None
 
     def move_table(self, old: Place, new: Place) -> str:

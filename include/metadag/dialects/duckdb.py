@@ -17,7 +17,7 @@ class DuckDB(Dialect):
     def epoch(self, column: str, has_zone: bool) -> str:
         return f"epoch({column})"
 
-    def row_hash(self, columns: list[str]) -> str:
+    def row_hash(self, columns: dict[str, str]) -> str:
         # Its own `hash` differs between releases. The text of a timestamp with a zone is in the session's.
         texts = [
             f"case when typeof({name}) = 'TIMESTAMP WITH TIME ZONE' "

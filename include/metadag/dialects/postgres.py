@@ -7,6 +7,14 @@ from typing import Any
 
 from metadag.dialects.base import STARTS, Dialect, Parties, Place, Query, double_quoted, quoted
 
+_INTEGER = "hashint4extended(coalesce(cast({value} as integer), 0), {seed})"
+_TEXT = """hashtextextended(coalesce({value}, '') collate "C", {seed})"""
+# hashint8extended folds the two halves of its value into one.
+_BIGINT = (
+    "hashint4extended(coalesce(cast({value} >> 32 as integer), 0), hashint8extended(coalesce({value}, 0), {seed}))"
+)
+_HASHES = {"16": _INTEGER, "20": _BIGINT, "21": _INTEGER, "23": _INTEGER, "25": _TEXT, "1043": _TEXT}
+"""By oid, the types whose own hash tells all values apart, and is much cheaper than their binary form."""
 _CUSTOM_SETTING = re.compile(r'\bset_config\b|\bset\s+((session|local)\s+)?"?\w+"?\.', re.IGNORECASE)
 
 
@@ -96,9 +104,15 @@ class Postgres(Dialect):
         # `extract` gives a numeric, which is several times slower.
         return f"date_part('epoch', {column})"
 
-    def row_hash(self, columns: list[str]) -> str:
+    def row_hash(self, columns: dict[str, str]) -> str:
         # The binary form has each value's type and length, and no date style, zone or float digits.
-        return f"hash_array_extended(array[record_send(row({', '.join(columns)}))], 0)"
+        others = [name for name, code in columns.items() if code not in _HASHES]
+        found = f"hash_array_extended(array[record_send(row({', '.join(others)}))], 0)" if others else "0"
+        for name, code in columns.items():
+            if code in _HASHES:
+                seed = f"({found} # ({2 * int(code)} + cast({name} is null as integer)))"
+                found = _HASHES[code].format(value=name, seed=seed)
+        return found
 
     def move_table(self, old: Place, new: Place) -> str:
         # Either name may be taken in the other's schema.

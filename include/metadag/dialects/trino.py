@@ -22,6 +22,6 @@ class Trino(Dialect):
         zoned = column if has_zone else f"with_timezone(cast({column} as timestamp(6)), 'UTC')"
         return f"to_unixtime({zoned})"
 
-    def row_hash(self, columns: list[str]) -> str:
+    def row_hash(self, columns: dict[str, str]) -> str:
         text = joined_texts([f"cast({name} as varchar)" for name in columns])
         return f"cast(from_big_endian_64(xxhash64(to_utf8({text}))) as decimal(38, 0))"

@@ -85,7 +85,7 @@ class Comparison:
         """A number that is 0 unless it differs, and an example."""
         at = self._at(name)
         if not self._key:
-            hashed = self._session.dialect.row_hash([f"coalesce(new{at}, old{at})"]) or "0"
+            hashed = self._session.dialect.row_hash({f"coalesce(new{at}, old{at})": ""}) or "0"
             return [f"sum((added - removed) * cast({hashed} as decimal(38, 0)))", "null"]
         differs = f"{_IS_PAIR} and new{at} is distinct from old{at}"
         values = [*(f"new{self._at(key)}" for key in self._shown_key), f"old{at}", f"new{at}"]

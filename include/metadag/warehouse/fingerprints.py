@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from metadag.caching import digest
@@ -16,17 +15,20 @@ from metadag.warehouse.session import Session
 
 log = logging.getLogger("metadag")
 
+Columns = dict[str, str]
+"""By name, the driver's code for each one's type."""
 
-def covered(node: Node, names: list[str]) -> list[str]:
+
+def covered(node: Node, names: Columns) -> Columns:
     """Those of its relation's columns that are not volatile."""
     volatile = {name.strip('"`').lower() for name in node.volatile_columns}
     if unknown := volatile - {name.lower() for name in names}:
         log.warning("%s has no column %s. Correct volatile_columns in %s.", node.name, min(unknown), node.file)
-    return [name for name in names if name.lower() not in volatile]
+    return {name: code for name, code in names.items() if name.lower() not in volatile}
 
 
 def by_day(
-    session: Session, node: Node, column: TimeColumn, days: Spans, names: Sequence[str], with_undated: bool
+    session: Session, node: Node, column: TimeColumn, days: Spans, names: Columns, with_undated: bool
 ) -> Contents:
     """In one pass, the number of each day's rows, and their fingerprint over these columns if there are any."""
     is_dated = column.within(REAL_DAYS)
@@ -46,16 +48,16 @@ def by_day(
     return Contents(dated[0], dated[1], tuple(names), undated)
 
 
-def of_all_rows(session: Session, node: Node, names: Sequence[str]) -> int:
+def of_all_rows(session: Session, node: Node, names: Columns) -> int:
     """One fingerprint, or 0 if the warehouse cannot make it."""
     ((count, total),), is_hashed = _summed(session, node, names, "", "")
     return _fingerprint(names, int(count), int(total or 0)) if is_hashed else 0
 
 
-def _summed(session: Session, node: Node, names: Sequence[str], first: str, rest: str) -> tuple[list[list[Any]], bool]:
+def _summed(session: Session, node: Node, names: Columns, first: str, rest: str) -> tuple[list[list[Any]], bool]:
     """The rows of a query that counts and sums, and whether the sums are real."""
     dialect = session.dialect
-    if names and (row_hash := dialect.row_hash([quoted(name) for name in names])):
+    if names and (row_hash := dialect.row_hash({quoted(name): code for name, code in names.items()})):
         try:
             sql = f"{dialect.before_hashing}select {first}count(*), sum({row_hash}) from {node.table.sql} {rest}"
             return session.query(sql), True
@@ -64,6 +66,6 @@ def _summed(session: Session, node: Node, names: Sequence[str], first: str, rest
     return session.query(f"select {first}count(*), 0 from {node.table.sql} {rest}"), False
 
 
-def _fingerprint(names: Sequence[str], count: int, total: int) -> int:
+def _fingerprint(names: Columns, count: int, total: int) -> int:
     """Never 0, and it fits a signed number of 64 bits, as its absolute value does."""
     return int(digest(list(names), count, total), 16) % (2**64 - 1) - (2**63 - 1) or 1

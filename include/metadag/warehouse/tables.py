@@ -79,16 +79,20 @@ class Tables:
     def contents(self, node: Node, days: Spans, columns: Sequence[str] | None = None) -> Contents:
         """The days' rows and fingerprints: over these columns, if all still exist. None means today's."""
         column = self.column(node, node.date_column)
-        names = self.column_names(node) if columns is None or columns else []
+        names = self._columns(node) if columns is None or columns else {}
         if columns is None:
             return fingerprints.by_day(
                 self._session, node, column, days, fingerprints.covered(node, names), node.is_compared
             )
-        return fingerprints.by_day(self._session, node, column, days, columns if {*columns} <= {*names} else (), False)
+        asked = {name: names[name] for name in columns} if {*columns} <= {*names} else {}
+        return fingerprints.by_day(self._session, node, column, days, asked, False)
+
+    def _columns(self, node: Node) -> fingerprints.Columns:
+        return self._session.dbt.column_codes(f"select * from {node.table.sql} where 1 = 0")
 
     def fingerprint(self, node: Node) -> int:
         """Of all of its rows, or 0 if the warehouse cannot make one."""
-        return fingerprints.of_all_rows(self._session, node, fingerprints.covered(node, self.column_names(node)))
+        return fingerprints.of_all_rows(self._session, node, fingerprints.covered(node, self._columns(node)))
 
     def has_rows(self, node: Node, days: Spans | None = None) -> bool:
         """Whether the node's table has any row, in these days if they are given."""

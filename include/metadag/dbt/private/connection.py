@@ -83,6 +83,10 @@ class Connection:
         with nullcontext(self.writer) if self.writer else self._connected() as adapter:
             return [column[0] for column in adapter.add_query(sql, auto_begin=False)[1].description]
 
+    def column_codes(self, sql: str) -> dict[str, str]:
+        with self._connected() as adapter:
+            return {column[0]: str(column[1]) for column in adapter.add_query(sql, auto_begin=False)[1].description}
+
     def relation_kinds(self, database: str | None, schema: str) -> dict[str, str]:
         with self._connected() as adapter:
             found = adapter.list_relations_without_caching(self.relation(database, schema, None))
