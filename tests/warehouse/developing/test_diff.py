@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 from markdown_it import MarkdownIt
@@ -105,12 +106,15 @@ def test_a_read_only_login_is_enough_no_hook_runs_and_a_kill_leaves_nothing(lab)
 
     assert "rows 0 added, 1 removed" in in_dev(lab, "diff", "--changed").stdout
 
-    lab.batched("a", sql=COPY.format(f"{RAW}, pg_sleep(600)"), config=hooks)
+    lab.batched("a", sql=COPY.format(f"{RAW}, pg_sleep(120)"), config=hooks)
     asleep = "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
     for number in (signal.SIGINT, signal.SIGKILL):
-        with subprocess.Popen([COMMAND, "diff", "-s", "a", *AS_OF], cwd=lab.folder) as command:
+        # A test run in the background would hand on that it ignores SIGINT.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen([COMMAND, "diff", "-s", "a", *AS_OF], cwd=lab.folder, preexec_fn=heed) as command:
             until(lambda: lab.db.value(asleep), "the query sleeps")
             command.send_signal(number)
+            assert command.wait(60) != 0
         until(lambda: not lab.db.value(asleep), "the query has ended")
     assert everything_in(lab.db, "analytics", "raw", "dev") == before
 
