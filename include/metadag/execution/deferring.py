@@ -48,9 +48,8 @@ def as_published(session: Session, other: OtherTarget) -> list[Node]:
     moved = [node for node in nodes.values() if node.incrementality and node.incrementality.recorded_as]
     records = Ledger(session, other.ledger).read(node.key for node in moved) if moved else {}
     for node in moved:
-        former = (place := moves.former_place(node, records[node.key])) and tables.at(node, place, other.ledger)
-        if former and tables.kinds([former]) == ["table"]:
-            nodes[node.id] = former
+        if place := moves.former_place(node, records[node.key]):
+            nodes[node.id] = tables.still_at(node, place, other.ledger) or node
     session.disconnect()
     return list(nodes.values())
 

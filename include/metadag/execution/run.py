@@ -198,9 +198,8 @@ class Run:
 
     def former_table(self, node: Node, history: History) -> Node | None:
         """The node with the table that it had before it was renamed or moved, while that is still there."""
-        former = (place := moves.former_place(node, history)) and self.backend.tables.at(node, place)
-        # A view may stand under the old name, for those who still query it.
-        return former if former and self.backend.tables.kinds([former]) == ["table"] else None
+        place = moves.former_place(node, history)
+        return self.backend.tables.still_at(node, place) if place else None
 
     def discrepancies(self, node: Node, history: History) -> list[Event]:
         """The events that would make the record of a batched model agree with its table."""

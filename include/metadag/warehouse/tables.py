@@ -107,6 +107,11 @@ class Tables:
         parts = [str((ledger or self._session.ledger_relation).database), *place.split(".")]
         return replace(node, relation=self._session.locate(".".join(parts[-3:])))
 
+    def still_at(self, node: Node, place: str, ledger: Relation | None = None) -> Node | None:
+        """The same, while a table stands there. A view may, for those who still query the old name."""
+        former = self.at(node, place, ledger)
+        return former if self.kinds([former]) == ["table"] else None
+
     def move(self, former: Node, node: Node) -> None:
         """Gives the table of the one the name of the other."""
         with locked(self._session, [SCHEMAS]):

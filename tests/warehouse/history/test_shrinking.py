@@ -13,23 +13,23 @@ OLD = "2024-01-05"
 FULL = {f"2024-01-{day:02}": 24 for day in range(1, 31)}
 
 
-@pytest.fixture
-def purged(step_lab):
+def build_and_purge(lab):
     """Thirty built days, of which the source has since dropped ten."""
-    declare(step_lab, **WATCHED)
-    chain(step_lab)
-    load(step_lab)
-    assert step_lab.run(NOW).state == "success"
-    purge(step_lab, "2024-01-11")
-    return step_lab
-
-
-def test_a_late_row_for_a_purged_day_leaves_its_rows_and_fails_only_the_alert(lab):
     declare(lab, **WATCHED)
     chain(lab)
     load(lab)
     assert lab.run(NOW).state == "success"
     purge(lab, "2024-01-11")
+
+
+@pytest.fixture
+def purged(step_lab):
+    build_and_purge(step_lab)
+    return step_lab
+
+
+def test_a_late_row_for_a_purged_day_leaves_its_rows_and_fails_only_the_alert(lab):
+    build_and_purge(lab)
     late_row(lab, OLD)
     late_row(lab, "2024-01-12")
     load(lab, NOW, NOW)
